@@ -1,0 +1,1 @@
+"""The node: fire, take, run, record, recover, prune and alert."""

@@ -1,0 +1,1 @@
+"""Jobs as files, and imports from other schedulers."""
