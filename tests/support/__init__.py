@@ -1,0 +1,20 @@
+"""Real servers, databases and processes for the tests. The fixtures are in conftest.py."""
+
+from support.database import Database, Sandbox
+from support.processes import PGTICK, Node, clean_env, run_pgtick
+from support.programs import require_extension, require_program
+from support.servers import LocalServer
+from support.waiting import wait_for
+
+__all__ = [
+    "PGTICK",
+    "Database",
+    "LocalServer",
+    "Node",
+    "Sandbox",
+    "clean_env",
+    "require_extension",
+    "require_program",
+    "run_pgtick",
+    "wait_for",
+]
