@@ -118,10 +118,17 @@ def _members(value: Any) -> Iterator[tuple[str | int, Any, bool]]:
         for key, item in value.items():
             yield key, item, is_sensitive(str(key)) and _is_inline(item)
     elif isinstance(value, list):
-        for index, (before, item) in enumerate(zip([None, *value], value, strict=False)):
-            after_flag = isinstance(before, str) and re.fullmatch(r"--[\w-]+", before) is not None
-            asks = after_flag and is_sensitive(before) and not before.startswith("--no-")
-            yield index, item, asks and _is_inline(item)
+        for index, item in enumerate(value):
+            yield (
+                index,
+                item,
+                index > 0 and _is_password_flag(value[index - 1]) and _is_inline(item),
+            )
+
+
+def _is_password_flag(item: Any) -> bool:
+    flag = isinstance(item, str) and re.fullmatch(r"--(?!no-)[\w-]+", item) is not None
+    return flag and is_sensitive(item)
 
 
 def _is_inline(item: Any) -> bool:
