@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from support import LocalServer, Sandbox
+from support import LocalServer, PgBouncer, Proxy, Replica, Sandbox
 
 # A developer's own libpq and pgtick settings must not steer the tests.
 for name in [name for name in os.environ if name.startswith("PG") and name != "PGTICK_PG_BIN"]:
@@ -36,6 +36,24 @@ def sandbox(_servers):
 def new_server(_servers):
     """`new_server(**settings)` starts a server for this test alone."""
     return lambda **settings: _servers.enter_context(LocalServer(**settings))
+
+
+@pytest.fixture
+def new_replica(_servers):
+    """`new_replica(primary, synchronous=False)` starts a streaming replica of a `new_server`."""
+    return lambda *args, **options: _servers.enter_context(Replica(*args, **options))
+
+
+@pytest.fixture
+def new_proxy(_servers):
+    """`new_proxy(server)` gives a proxy that can cut and hold connections to that server."""
+    return lambda server: _servers.enter_context(Proxy(server))
+
+
+@pytest.fixture
+def new_pgbouncer(_servers):
+    """`new_pgbouncer(server, "session" or "transaction", **settings)` starts PgBouncer."""
+    return lambda *args, **settings: _servers.enter_context(PgBouncer(*args, **settings))
 
 
 @pytest.fixture

@@ -150,9 +150,7 @@ class Server:
         """Start the server, creating its cluster the first time, and wait until it is ready."""
         if not self.data.exists():
             self.create_cluster()
-        settings = {"listen_addresses": HOST, **self.settings, "port": self.port}
-        lines = [f"{name} = {_quote(value)}\n" for name, value in settings.items()]
-        self.write("data/postgresql.conf", "".join(lines))
+        self.write_settings()
         try:
             self.run("pg_ctl", "start", "--pgdata", self.data, "--log", self.log_file)
         except ServerError as error:
@@ -180,6 +178,11 @@ class Server:
         secret = self.write("password", self.password)
         self.run("initdb", *options, "--auth=scram-sha-256", "--pwfile", secret, self.data)
         secret.unlink()
+
+    def write_settings(self) -> None:
+        settings = {"listen_addresses": HOST, **self.settings, "port": self.port}
+        lines = [f"{name} = {_quote(value)}\n" for name, value in settings.items()]
+        self.write("data/postgresql.conf", "".join(lines))
 
     def write(self, name: str, text: str) -> Path:
         """Write a file in the server's folder that only the server's account can read."""
