@@ -86,8 +86,8 @@ def parse(text: str, day_rule: str = "either") -> Schedule:
         return _read_cron(tidy, day_rule)
     if re.fullmatch(syntax.INTERVAL, tidy):
         return _read_interval(text, tidy)
-    if instant := re.fullmatch(syntax.AT, tidy):
-        return _read_instant(text, instant)
+    if re.fullmatch(syntax.AT, tidy):
+        return _read_instant(text, tidy)
     raise _invalid(text, *_diagnose(tidy))
 
 
@@ -183,11 +183,10 @@ def _read_interval(text: str, tidy: str) -> Interval | After:
     return Interval(length, from_start=tidy.startswith("@every"))
 
 
-def _read_instant(text: str, instant: re.Match[str]) -> Once:
-    year, month, day, clock, offset = instant.groups("")
-    offset = "Z" if offset.isalpha() else offset
+def _read_instant(text: str, tidy: str) -> Once:
+    day, clock = tidy[4:14], tidy[15:].replace(" ", "").replace("utc", "z").upper()
     try:
-        return Once(datetime.fromisoformat(f"{year}-{month}-{day}T{clock or '00:00'}{offset}"))
+        return Once(datetime.fromisoformat(f"{day}T{clock or '00:00'}"))
     except ValueError:
         raise _invalid(text, *mistakes.NO_SUCH_DATE) from None
 

@@ -29,7 +29,9 @@ NO_SUCH_DATE = Refusal("that month has no such day", 'Write the date as in "@at 
 _FIVE = "a schedule has five fields: minute, hour, day of the month, month and weekday"
 _EXAMPLES = 'Use cron format, such as "5 4 * * *", or an interval, such as "10 seconds".'
 _SET_ZONE = "Leave the zone out, and set the job's timezone."
-_MACROS = f"(?:{'|'.join([*syntax.MACROS, *syntax.REBOOT, syntax.ONCE])})"
+_MACROS = syntax.any_of(syntax.WORDS)
+_NOT_ASCII = ".*[^ -~].*"
+_RETYPE = "Retype it: dashes, quotes and spaces often change when they are pasted."
 _WORD = "[^ ]+"
 _FIVE_WORDS = " ".join([_WORD] * 5)
 _UNITS = "The units are milliseconds, seconds, minutes, hours, days and weeks"
@@ -37,11 +39,7 @@ _UNITS = "The units are milliseconds, seconds, minutes, hours, days and weeks"
 # Whatever matches none of these has five fields.
 IN_TEXT = (
     Mistake("", "it is empty", _EXAMPLES),
-    Mistake(
-        ".*[^ -~].*",
-        "it has a character that is not plain ASCII",
-        "Retype it: dashes, quotes and spaces often change when they are pasted.",
-    ),
+    Mistake(f"(?!{_FIVE_WORDS}$){_NOT_ASCII}", "it is not plain ASCII", _RETYPE),
     Mistake("[\"'`](.*)[\"'`]", "the quotes are part of the text", r'Write "\2" without quotes.'),
     Mistake("(?:cron|rate)[(](.*)[)]", "it has a wrapper", r'Write only "\2".'),
     Mistake("(.*[^ ;]) ?;", "it ends in a semicolon", r'Write "\2".'),
@@ -65,7 +63,7 @@ IN_TEXT = (
         r"\1 is not a known shortcut",
         f"Use {', '.join(syntax.MACROS)}, @reboot, @once, @at, @every or @after.",
     ),
-    Mistake("every (day|week|month|year)", "it does not say when", _EXAMPLES),
+    Mistake("every day", "it does not say when", 'Write "@daily", or "0 3 * * *" for 03:00.'),
     Mistake("every (second|minute|hour)", 'an interval has no "every"', r'Write "1 \2".'),
     Mistake("every ([0-9].*)", 'an interval has no "every"', r'Write "\2".'),
     Mistake(
@@ -84,7 +82,11 @@ IN_TEXT = (
         "it is not an interval",
         f'{_UNITS}, each after a positive number, as in "1 minute 30 seconds".',
     ),
-    Mistake(".*(?: [-,/]|[-,/] ).*", "a space splits a field", 'Close it up, as in "9-17".'),
+    Mistake(
+        f"(?!{_FIVE_WORDS}$).*(?: [-,/]|[-,/] ).*",
+        f"a space splits a field; {_FIVE}",
+        'Close it up, as in "9-17", "1,15" or "*/5".',
+    ),
     Mistake(
         f"{_FIVE_WORDS} ([a-z]+/[a-z_/-]+|utc|gmt|[+][0-9:]+)",
         r"the time zone \2 is not part of a schedule",
@@ -120,6 +122,7 @@ def in_item(field: Field) -> list[Mistake]:
     forms = f"Use values from {bounds}, as in {_EXAMPLE_ITEMS[field]}."
     return [
         Mistake("", f"the {field.name} field has an empty item", "Remove the extra comma."),
+        Mistake(_NOT_ASCII, f"{subject} is not plain ASCII", _RETYPE),
         Mistake("[?]", f"{subject} is not one cron reads", "Write * in place of ?."),
         Mistake("[*]([0-9]+)", f"{subject} lacks a slash", r"Write */\2."),
         Mistake("[^/]+/0+", f"{subject} has a step of 0", "Use a step of 1 or more."),

@@ -4,18 +4,29 @@ from collections.abc import Iterable
 
 from pgtick.schedule import mistakes, syntax
 
+# Parts of the grammar that are valid whatever their numbers.
+_NUMERIC_CRON = syntax.five_fields(field._replace(names=(), special="") for field in syntax.FIELDS)
+_SHORT_INTERVAL = (
+    "(?:@every |@after )?[1-9][0-9]?[0-9]?"
+    "(?: ?[smhd]|(?: second| minute| hour| day|0 millisecond)s?)"
+)
+
 # It follows `grammar.parse` step by step. Collation "C" keeps case and ranges to ASCII.
 _FUNCTION = """\
 CREATE OR REPLACE FUNCTION pgtick._check_schedule(schedule text) RETURNS void
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $check$
 DECLARE
-    tidy text COLLATE "C" := schedule;
+    tidy text COLLATE "C" := lower(schedule COLLATE "C");
     refusal text[];
     microseconds numeric;
-    instant text[];
     bad_field integer := 0;
 BEGIN
-    IF schedule IS NULL OR (length(tidy) <= {max_length} AND ({plainly_valid})) THEN
+    -- The usual forms need no tidying or arithmetic, and small patterns match much faster.
+    IF schedule IS NULL OR tidy IN ({words}) OR (length(tidy) <= {max_length} AND CASE
+        WHEN strpos(tidy, '*') > 0 THEN tidy ~ {numeric_cron} OR tidy ~ {cron}
+        WHEN starts_with(tidy, '@at') THEN substr(tidy, 13, 2) <= '28' AND tidy ~ {at}
+        ELSE tidy ~ {short_interval}
+    END) THEN
         RETURN;
     END IF;
 
@@ -41,9 +52,8 @@ BEGIN
                 refusal := {too_often};
             END IF;
         ELSIF tidy ~ {at} THEN
-            instant := regexp_match(tidy, {at});
-            IF extract(month FROM make_date(instant[1]::integer, instant[2]::integer, 1)
-                                  + (instant[3]::integer - 1)) <> instant[2]::integer THEN
+            IF substr(tidy, 13, 2)::integer > extract(day FROM
+                (substr(tidy, 5, 8) || '01')::date + interval '1 month' - interval '1 day') THEN
                 refusal := {no_such_date};
             END IF;
         ELSE
@@ -84,9 +94,10 @@ def render() -> str:
     return _FUNCTION.format(
         max_length=syntax.MAX_LENGTH,
         shown_length=syntax.SHOWN_LENGTH,
-        plainly_valid=f"tidy ~ {_whole(syntax.CRON)}",
-        tidied=_rewritten("lower(tidy)", syntax.TIDYING),
-        words=_literals([*syntax.MACROS, *syntax.REBOOT, syntax.ONCE]),
+        numeric_cron=_whole(_NUMERIC_CRON),
+        short_interval=_whole(_SHORT_INTERVAL),
+        tidied=_rewritten("tidy", syntax.TIDYING),
+        words=_literals(syntax.WORDS),
         cron=_whole(syntax.CRON),
         interval=_whole(syntax.INTERVAL),
         as_terms=_rewritten("tidy", syntax.INTERVAL_REWRITES),

@@ -61,7 +61,12 @@ MONTH = Field("month", 1, 12, 12, MONTH_NAMES)
 WEEKDAY = Field("weekday", 0, 7, 7, WEEKDAY_NAMES, special="VALUE(?:l|#[1-5l])")
 FIELDS = (MINUTE, HOUR, DAY, MONTH, WEEKDAY)
 
-CRON = " ".join(f"{field.item}(?:,{field.item})*" for field in FIELDS)
+
+def five_fields(fields: Iterable[Field]) -> str:
+    return " ".join(f"{field.item}(?:,{field.item})*" for field in fields)
+
+
+CRON = five_fields(FIELDS)
 
 MACROS = {
     "@hourly": "0 * * * *",
@@ -74,6 +79,7 @@ MACROS = {
 }
 REBOOT = ("@reboot", "@restart")
 ONCE = "@once"
+WORDS = (*MACROS, *REBOOT, ONCE)
 
 # Intervals. Lengths are in microseconds; months and years are as long as PostgreSQL takes them.
 _SECOND = 1_000_000
@@ -121,9 +127,9 @@ INTERVAL = any_of([_terms(_EXACT_UNITS), f"@(?:every|after) {_DURATION}"])
 INTERVAL_REWRITES = (("([0-9]+):([0-9]+):?([0-9.]*)", r"\1h\2m0\3s"), ("dt", "d"))
 TERM = f"({_NUMBER}) ?([a-z]*)"
 
-# Its groups are the year, month, day, time of day and offset.
+# Only the calendar can tell whether a month has the day that this lets through.
 AT = (
-    "@at (19[7-9][0-9]|2[0-9][0-9][0-9])-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
-    "(?:[t ]((?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.][0-9]+)?)?)"
-    " ?(z|utc|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?)?)?"
+    "@at (?:19[7-9][0-9]|2[0-9][0-9][0-9])-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
+    "(?:[t ](?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.][0-9]+)?)?"
+    "(?: ?(?:z|utc|[+-](?:0[0-9]|1[0-5])(?::?[0-5][0-9])?))?)?"
 )

@@ -1,7 +1,8 @@
 """When a job may be due: between two instants, in some hours of the day, on most dates."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from pgtick.schedule.clock import DAY, era_at
@@ -17,7 +18,8 @@ def daily_hours(first: int | None, last: int | None) -> tuple[tuple[int, int], .
     return ALL_DAY if start == end else ((0, end), (start, DAY))
 
 
-class Windows(NamedTuple):
+@dataclass
+class Windows:
     """Instants are microseconds (see `clock`), and every range leaves out its end."""
 
     zone: ZoneInfo
@@ -43,10 +45,8 @@ class Windows(NamedTuple):
     def open_ranges(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """The open parts of a range, in order. One part may begin where another ends."""
         start, end = max(start, self.start), min(end, self.end)
-        # Past this, only the hours of the day can close the window.
-        last_exclusion = (max(self.excluded_days) + 2) * DAY if self.excluded_days else start
         while start < end:
-            if self.hours == ALL_DAY and start >= last_exclusion:
+            if self.hours == ALL_DAY and start >= self._past_exclusions:
                 yield start, end
                 return
             era = era_at(self.zone, start)
@@ -59,3 +59,8 @@ class Windows(NamedTuple):
                         if part[0] < part[1]:
                             yield part
             start = stop
+
+    @cached_property
+    def _past_exclusions(self) -> int:
+        """An instant that is after every excluded date, in any zone."""
+        return (max(self.excluded_days) + 2) * DAY if self.excluded_days else self.start
