@@ -115,6 +115,7 @@ def test_other_forms(text, schedule):
         ("every 3 hours", "every", '"3 hours"'),
         ("1 month", "differ in length", "@monthly"),
         ("07:45", "time of day or an interval", "45 07 * * *"),
+        ("minus 5 seconds", "it is not an interval", "1 minute 30 seconds"),
         ("9 ms", "under 10 milliseconds", "10 milliseconds"),
         ("@every 0", "under 10 milliseconds", "10 milliseconds"),
         ("9" * 40 + " seconds", "over 10 years", "@at"),

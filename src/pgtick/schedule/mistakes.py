@@ -78,7 +78,7 @@ IN_TEXT = (
     ),
     Mistake("[0-9.]+", "the number has no unit", r'Write "\1 seconds" or "\1 minutes".'),
     Mistake(
-        "[^ *]+ ?(?:[a-z]+ ?)?(?:sec|min|hour|day|week)[^ *]*(?: [a-z]+)?",
+        f"(?!{_FIVE_WORDS})(?=.*(?:sec|min|hour|day|week))[^*]*",
         "it is not an interval",
         f'{_UNITS}, each after a positive number, as in "1 minute 30 seconds".',
     ),
