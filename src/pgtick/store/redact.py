@@ -20,10 +20,10 @@ _ENDING = (
 )
 _SENSITIVE_NAME = re.compile(rf"{_ENDING}\Z", re.IGNORECASE)
 _QUOTED = r"'(?:[^'\\]|\\.)*+'"
-_KEYWORD = re.compile(rf"([^\s=]+)\s*=\s*({_QUOTED}|(?:[^\s\\]|\\.?)*+)", re.DOTALL)
+_KEYWORD = re.compile(rf"([^\s=]+)\s*=\s*({_QUOTED}|(?:[^\s\\]|\\.?)*+)", re.DOTALL | re.ASCII)
 _URL_PATTERNS = {
     # Up to the last @, since people leave @ and / unescaped; `host:8080/a@b` holds no password.
-    "userinfo": r"://[^\s:/\[]*+:(?!\d+[/?#,])(?P<value>(?:(?!://)[^\n])+)@",
+    "userinfo": r"://[^\s:/\[]*+:(?!\d+(?:[/\s]|,[^@/]*+/))(?P<value>(?:(?!://)[^\n])+)@",
     "user": r"https?://(?P<value>[^\s:/@]++)@(?![^\s/]*@)",
     "query": rf"[?&](?P<name>[\w.-]*{_ENDING})=(?P<value>[^&\s]+)",
 }
@@ -165,12 +165,16 @@ def _span_values(text: str, spans: list[_Span]) -> set[str]:
 
 
 def _connection_spans(text: str) -> list[_Span]:
+    everything = [_Span(0, len(text), "all")]
     try:
-        conninfo_to_dict(text)
-    except psycopg.ProgrammingError:
-        return [_Span(0, len(text), "all")]
+        password = str(conninfo_to_dict(text).get("password", ""))
+    except (psycopg.ProgrammingError, UnicodeError):
+        return everything
     if text.startswith(("postgresql://", "postgres://")):
-        return _find(text, _URL_PATTERNS)
+        spans = _find(text, _URL_PATTERNS)
+        # libpq has the last word: a URL can spell its password in ways that we do not look for.
+        found = not password or any(password in unquote(text[a:b]) for a, b, _ in spans)
+        return spans if found else everything
     return [
         _Span(*match.span(2), match[1])
         for match in _KEYWORD.finditer(text)
