@@ -1,9 +1,12 @@
 """The fixtures themselves: other tests are only as good as these."""
 
+import signal
+import sys
+
 import psycopg
 import pytest
 
-from support import require_extension, require_program
+from support import Sandbox, require_extension, require_program
 
 
 def test_owner_is_an_ordinary_role(db):
@@ -55,3 +58,27 @@ def test_what_is_missing_skips_a_test_but_fails_it_in_ci(server, monkeypatch, ci
         require_program("no-such-program")
     with pytest.raises(outcome, match="no_such_extension"):
         require_extension(server, "no_such_extension")
+
+
+def instead_of_pgtick(script):
+    """A `prefix` that runs a script and ignores the node's own command line."""
+    return [sys.executable, "-uc", script]
+
+
+def test_a_node_that_exits_at_start_fails_the_test_with_its_log(db):
+    with pytest.raises(AssertionError, match=r"exited with 1:\sno luck"):
+        db.node(prefix=instead_of_pgtick("raise SystemExit('no luck')"))
+
+
+def test_a_traceback_in_a_log_fails_the_test(server):
+    with pytest.raises(AssertionError, match="ZeroDivisionError"), Sandbox() as box:
+        box.database(server).node(prefix=instead_of_pgtick("1 / 0"), wait=False).wait()
+
+
+def test_a_frozen_node_ends_with_its_test(server):
+    with Sandbox() as box:
+        script = "import signal; print('up'); signal.pause()"
+        node = box.database(server).node(prefix=instead_of_pgtick(script), wait=False)
+        node.wait_for_log("up")
+        node.signal(signal.SIGSTOP)
+    assert not node.alive

@@ -40,7 +40,7 @@ class LocalServer(Server):
 
     def __init__(self, **settings):
         super().__init__(trust=True)
-        self.settings = {**SETTINGS, "unix_socket_directories": self.folder, **settings}
+        self.settings |= {**SETTINGS, "unix_socket_directories": self.folder, **settings}
 
     @functools.cached_property
     def major(self):

@@ -20,6 +20,8 @@ OLDEST_MAJOR = 14
 
 StopMode = Literal["smart", "fast", "immediate"]
 
+_DEFAULTS = {"listen_addresses": HOST, "unix_socket_directories": "", "timezone": "UTC"}
+
 # Where packages keep the server's programs off PATH: Debian, Red Hat, Homebrew.
 _PACKAGE_FOLDERS = (
     "usr/lib/postgresql/*/bin",
@@ -106,7 +108,7 @@ class Server:
         self.binaries = find_binaries()
         self.port = free_port()
         self.password = None if trust else secrets.token_hex(16)
-        self.settings: dict[str, object] = {"unix_socket_directories": "", **(settings or {})}
+        self.settings: dict[str, object] = {**_DEFAULTS, **(settings or {})}
         self._account = _unprivileged_account()
         # Root's own temporary folder may be closed to the server's account.
         self.folder = Path(tempfile.mkdtemp(prefix="pgtick-", dir=self._account and "/tmp"))
@@ -180,7 +182,7 @@ class Server:
         secret.unlink()
 
     def write_settings(self) -> None:
-        settings = {"listen_addresses": HOST, **self.settings, "port": self.port}
+        settings = {**self.settings, "port": self.port}
         lines = [f"{name} = {_quote(value)}\n" for name, value in settings.items()]
         self.write("data/postgresql.conf", "".join(lines))
 
