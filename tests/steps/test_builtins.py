@@ -121,3 +121,11 @@ def test_secrets_that_cannot_be_used(steps, monkeypatch):
 def test_what_counts_as_loopback():
     assert all(map(is_loopback, ["127.0.0.1", "::1", "LocalHost"]))
     assert not any(map(is_loopback, ["127.0.0.1.test", "localhost.test", "192.0.2.1", ""]))
+
+
+def test_nesting_has_a_limit(steps):
+    parameter = 1
+    for _ in range(100):
+        parameter = [parameter]
+    assert steps.run("Log", parameter).output.count("[") == 100
+    steps.fails("Log", [parameter], "nested more than 100")

@@ -122,3 +122,13 @@ def test_a_placeholder_never_becomes_the_password(restore, new, stored):
 @pytest.mark.parametrize("piece", ["a", "?a", "://a:", "://a:@", "token='", 'token":"', "&", " "])
 def test_long_repetitive_text_does_not_hang(piece):
     assert isinstance(redact_parameter(piece * 200_000), str)
+
+
+def test_deep_nesting_is_hidden_whole():
+    deep = {"password": "marker"}
+    for _ in range(5000):
+        deep = [deep]
+    assert redact_parameter(deep) == X
+    assert restore_parameter(X, deep) is deep
+    with pytest.raises(ValueError, match="nested"):
+        restore_parameter(deep, None)

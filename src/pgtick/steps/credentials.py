@@ -9,13 +9,15 @@ from typing import Any
 
 from pgtick.steps.context import StepContext, StepError, StepResult
 from pgtick.steps.threads import in_thread
-from pgtick.store.redact import passwords, scrub
+from pgtick.store.redact import NESTING_LIMIT, is_too_deep, passwords, scrub
 
 
 class Credentials:
     """The passwords of one execution: those in its parameter, and the secrets that it reads."""
 
     def __init__(self, context: StepContext, parameter: Any) -> None:
+        if is_too_deep(parameter):
+            raise StepError(f"bad parameter: nested more than {NESTING_LIMIT} levels deep")
         self._context = context
         self.passwords = passwords(parameter)
 

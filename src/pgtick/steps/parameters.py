@@ -56,7 +56,7 @@ def _without_nul(text: str) -> str:
 
 
 def _text_or_secret(value: Any) -> str | dict[str, str]:
-    if is_secret_reference(value) and isinstance(value["secret"], str):
+    if is_secret_reference(value):
         return dict(value)
     if type(value) in (str, int):
         return _without_nul(str(value))

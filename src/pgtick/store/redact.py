@@ -14,6 +14,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 PLACEHOLDER = "********"
 
+NESTING_LIMIT = 100
+"""A parameter nested deeper than this is hidden whole, and no step on the host takes it."""
+
 _ENDING = (
     r"(?:password|passwd|passphrase|_pwd|_pass|secret|token|credentials?|authorization|cookie"
     r"|-auth|(?:api|access|auth|client|functions|private|secret|server|subscription)[-_]?key)"
@@ -49,7 +52,17 @@ def is_sensitive(name: str) -> bool:
 
 def is_secret_reference(value: object) -> bool:
     """Is this `{"secret": "name"}`, which names a node's secret and holds none itself?"""
-    return isinstance(value, dict) and list(value) == ["secret"]
+    return (
+        isinstance(value, dict) and list(value) == ["secret"] and isinstance(value["secret"], str)
+    )
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(NESTING_LIMIT + 1):
+        if not (level := [item for parent in level for _, item, _ in _members(parent)]):
+            return False
+    return True
 
 
 def redact_connection(text: str) -> str:
@@ -64,15 +77,23 @@ def restore_connection(new: str, stored: str | None) -> str:
 
 def redact_parameter(value: Any) -> Any:
     """Copy a step's JSON parameter with its passwords hidden."""
+    return PLACEHOLDER if is_too_deep(value) else _redact(value)
+
+
+def _redact(value: Any) -> Any:
     if isinstance(value, str):
         return _replace(value, _text_spans(value), lambda _: PLACEHOLDER)
-    return _rebuild(
-        value, lambda _, item, hidden: PLACEHOLDER if hidden else redact_parameter(item)
-    )
+    return _rebuild(value, lambda _, item, hidden: PLACEHOLDER if hidden else _redact(item))
 
 
 def restore_parameter(new: Any, stored: Any) -> Any:
     """Put the stored passwords where placeholders stand. Raises ValueError if there is none."""
+    if is_too_deep(new):
+        raise ValueError(f"the parameter is nested more than {NESTING_LIMIT} levels deep")
+    return stored if new == PLACEHOLDER and is_too_deep(stored) else _restore(new, stored)
+
+
+def _restore(new: Any, stored: Any) -> Any:
     if isinstance(new, str):
         return _restore_text(new, stored if isinstance(stored, str) else "", _text_spans)
     old = {key: (item, hidden) for key, item, hidden in _members(stored)}
@@ -80,7 +101,7 @@ def restore_parameter(new: Any, stored: Any) -> Any:
     def restore(key: str | int, item: Any, hidden: bool) -> Any:
         old_item, old_hidden = old.get(key, (None, False))
         if not hidden:
-            return restore_parameter(item, old_item)
+            return _restore(item, old_item)
         if item != PLACEHOLDER:
             return item
         if not old_hidden:
@@ -92,7 +113,7 @@ def restore_parameter(new: Any, stored: Any) -> Any:
 
 def passwords(parameter: Any = None, connection: str | None = None) -> set[str]:
     """Collect the passwords in a parameter and a connection string, for `scrub`."""
-    found = _parameter_passwords(parameter)
+    found = set() if is_too_deep(parameter) else _parameter_passwords(parameter)
     if connection:
         found |= _span_values(connection, _connection_spans(connection))
     return found
