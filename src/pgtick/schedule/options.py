@@ -143,3 +143,12 @@ STEP_OPTIONS: tuple[Option, ...] = (
           "Failure"),
 )
 # fmt: on
+
+_READ_BY_A_RUN = {
+    "timeout", "retries", "retry_delay", "retry_max_delay", "on_error", "idempotent",
+    "concurrency_group", "transaction", "fresh_session", "node", "exclusive",
+    "remove_after_success", "repeat", "repeat_pause", "random_pause", "repeat_for",
+    "yield_to_locks", "yield_to_lag", "history",
+}  # fmt: skip
+RUN_DEFAULTS = {o.name: o.default for o in JOB_OPTIONS if o.name in _READ_BY_A_RUN}
+"""The options that a node needs to run a job. One that has these values is sent without them."""

@@ -95,6 +95,8 @@ BEGIN
     END IF;
 
     NEW.database := coalesce(NEW.database, current_database());
+    NEW.cron_nodename := coalesce(NEW.cron_nodename, 'localhost');
+    NEW.cron_nodeport := coalesce(NEW.cron_nodeport, current_setting('port')::integer);
     NEW.depends_on := nullif(NEW.depends_on, '{}');
     problem := {{ first_problem(job_options) }}
         WHEN NEW.id <> OLD.id THEN 'the id of a job cannot change'

@@ -227,7 +227,8 @@ BEGIN
     FROM json_to_recordset(steps) AS s (
         step_id bigint, name text, kind text, command text, parameters text, ignore_error boolean,
         status text, started float8, finished float8, message text, sqlstate text, output text,
-        exit_status integer);
+        exit_status integer)
+    ON CONFLICT DO NOTHING;
 END $$;
 
 -- Puts runs back in the queue: for a retry, for another node, or to be settled as orphans.

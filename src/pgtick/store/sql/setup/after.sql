@@ -1,4 +1,10 @@
--- Runs last. Takes back what default privileges gave away: PUBLIC may execute any new function,
+UPDATE pgtick._installation SET version = {{ version }};
+INSERT INTO pgtick._zone
+SELECT lower(name COLLATE "C"), name FROM string_to_table({{ zone_names | literal }}, ' ') AS name
+ON CONFLICT DO NOTHING;
+NOTIFY pgtick;
+
+-- Takes back what default privileges gave away: PUBLIC may execute any new function,
 -- and a database may grant every new table to some role.
 DO $$
 DECLARE

@@ -1,0 +1,1 @@
+"""What a node does beside running jobs: pruning, alerts, health and metrics."""
