@@ -14,6 +14,8 @@ from typing import Any, Literal, Self
 
 from psycopg.conninfo import make_conninfo
 
+from pgtick.errors import UserError
+
 HOST = "127.0.0.1"
 SUPERUSER = "postgres"
 OLDEST_MAJOR = 14
@@ -35,7 +37,7 @@ _PACKAGE_FOLDERS = (
 _JANITOR = 'read -r _; "$1" stop --mode=immediate --pgdata="$2/data"; rm -rf "$2"'
 
 
-class ServerError(Exception):
+class ServerError(UserError):
     """The server could not be found, created, started or stopped."""
 
 

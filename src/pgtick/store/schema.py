@@ -6,6 +6,8 @@ from typing import Any
 
 import psycopg
 
+from pgtick.errors import UserError
+
 SQL_FOLDER = Path(__file__).with_name("sql")
 VERSION = max(int(folder.name) for folder in (SQL_FOLDER / "migrations").glob("[0-9]*"))
 DIALECTS = tuple(sorted(folder.name for folder in (SQL_FOLDER / "dialects").glob("[a-z]*")))
@@ -14,7 +16,7 @@ DIALECT_MARK = "A dialect of the pgtick job scheduler"
 Connection = psycopg.Connection[Any]
 
 
-class SchemaError(Exception):
+class SchemaError(UserError):
     """The database cannot be used as it is. The message says what to do."""
 
 
