@@ -3,10 +3,14 @@
 -- A job's columns, with "steps"; each step has its "more_parameters", if any.
 CREATE OR REPLACE FUNCTION pgtick._definition(job anyelement) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    derived constant text[] := '{since, needs, lane, owner_name, job_id, parked_by,
+        timetable_name, timetable_run_at, timetable_max_instances, timetable_timeout,
+        timetable_kind, timetable_run_as, timetable_order_ids}';
 BEGIN
-    RETURN to_jsonb(job) - '{since,needs,lane,owner_name}'::text[] || jsonb_build_object('steps', (
+    RETURN to_jsonb(job) - derived || jsonb_build_object('steps', (
         SELECT coalesce(jsonb_agg(
-            to_jsonb(s) - '{job_id,parked_by}'::text[] || jsonb_build_object('more_parameters', (
+            to_jsonb(s) - derived || jsonb_build_object('more_parameters', (
                 SELECT jsonb_agg(to_jsonb(p) - 'step_id' ORDER BY p.position)
                 FROM pgtick._my_parameter p WHERE p.step_id = s.id
             )) ORDER BY s.position, s.id), '[]')
