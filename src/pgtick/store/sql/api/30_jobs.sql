@@ -98,6 +98,9 @@ BEGIN
     NEW.cron_nodename := coalesce(NEW.cron_nodename, 'localhost');
     NEW.cron_nodeport := coalesce(NEW.cron_nodeport, current_setting('port')::integer);
     NEW.depends_on := nullif(NEW.depends_on, '{}');
+    IF NEW.name IS NULL THEN
+        NEW.file_key := coalesce(NEW.file_key, OLD.file_key, gen_random_uuid()::text);
+    END IF;
     problem := {{ first_problem(job_options) }}
         WHEN NEW.id <> OLD.id THEN 'the id of a job cannot change'
         WHEN NEW.ends_at < NEW.starts_at THEN 'ends_at is before starts_at'
