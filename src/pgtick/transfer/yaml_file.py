@@ -15,6 +15,8 @@ from typing import Any
 
 import yaml
 
+from pgtick.errors import UserError
+
 MAX_BYTES = 64_000_000  # of the file, and of its text with aliases written out
 MAX_VALUES = 2_000_000  # likewise
 MAX_DEPTH = 110
@@ -23,12 +25,12 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _LITERALS = {text: word == "true" for word in ("true", "false")
              for text in (word, word.title(), word.upper())}  # fmt: skip
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 _WHOLE_NUMBER = re.compile(r"[-+]?[0-9]{1,19}")
 _NEEDS_QUOTES = re.compile(r"alias|cannot start any token|values are not allowed")
 
 
-class FileError(Exception):
+class FileError(UserError):
     """A file cannot be used. The message names the place and the cause."""
 
 
