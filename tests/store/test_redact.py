@@ -45,13 +45,13 @@ def test_connections(text, shown):
 @settings(derandomize=True, max_examples=200, database=None, deadline=None)
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1))
 def test_any_password_in_a_connection(password):
-    for text, shown in [
-        (make_conninfo(password=password, host="h"), f"password={X} host=h"),
-        (f"postgresql://u:{quote(password, safe='')}@h", f"postgresql://u:{X}@h"),
+    for text, shown, edit in [
+        (make_conninfo(password=password, host="h"), f"password={X} host=h", " dbname=d"),
+        (f"postgresql://u:{quote(password, safe='')}@h", f"postgresql://u:{X}@h", "/d"),
     ]:
         assert redact_connection(text) == shown
         assert password in passwords(connection=text)
-        assert restore_connection(f"{shown}2", text) == f"{text}2"
+        assert restore_connection(shown + edit, text) == text + edit
 
 
 @pytest.mark.parametrize(
@@ -95,12 +95,28 @@ def test_everything_else_is_left_alone(value):
 
 
 def test_edits_survive_restoring():
-    stored = {"password": "old", "token": "old", "url": "http://me:old@h/a"}
-    edited = {"password": X, "token": "new", "url": f"http://me:{X}@h/b"}
-    assert restore_parameter(edited, stored) == stored | {
-        "token": "new",
-        "url": "http://me:old@h/b",
-    }
+    stored = {"password": "old", "token": "old", "url": "http://me:old@h/a", "body": "a"}
+    edits = {"token": "new", "body": "see http://elsewhere"}
+    assert restore_parameter(redact_parameter(stored) | edits, stored) == stored | edits
+
+
+@pytest.mark.parametrize(
+    ("restore", "new", "stored"),
+    [
+        (restore_connection, f"host=b password={X}", "host=a password=p"),
+        (restore_connection, f"host=a hostaddr=127.0.0.2 password={X}", "host=a password=p"),
+        (restore_connection, f"postgres://u:{X}@a:1/d", "postgres://u:p@a/d"),
+        (restore_connection, f"postgres://u:{X}@a/d?host=b", "postgres://u:p@a/d"),
+        (restore_parameter, f"http://u:{X}@b", "http://u:p@a"),
+        (restore_parameter, {"url": "http://a/2", "token": X}, {"url": "http://a/1", "token": "p"}),
+        (restore_parameter, {"ServerHost": "b", "token": X}, {"serverhost": "a", "token": "p"}),
+        (restore_parameter, ["-h", "b", "--password", X], ["-h", "a", "--password", "p"]),
+        (restore_parameter, {"env": {"TOKEN": X}, "args": ["b"]}, {"env": {"TOKEN": "p"}}),
+    ],
+)
+def test_a_password_does_not_follow_an_edit_to_another_place(restore, new, stored):
+    with pytest.raises(ValueError, match="stored for another host"):
+        restore(new, stored)
 
 
 @pytest.mark.parametrize(

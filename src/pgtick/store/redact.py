@@ -35,6 +35,9 @@ _TEXT_PATTERNS = {
     "header": r"(?P<name>authorization|cookie|api-key|-token): *(?P<value>[^\r\n'\"]+)",
     "json": rf"(?P<name>{_ENDING})\"\s*:\s*\"(?P<value>(?:[^\"\\]|\\.)++)\"",
 }
+# What decides where a password is sent: in a connection string, and among a parameter's keys.
+_SERVER_KEYWORDS = ("host", "hostaddr", "port", "service", "sslmode")
+_STEERING_KEY = re.compile(r"host|server|port\Z|url|uri|\A(cmd|args|env|stdin|cwd)\Z", re.I)
 
 
 class _Span(NamedTuple):
@@ -71,8 +74,22 @@ def redact_connection(text: str) -> str:
 
 
 def restore_connection(new: str, stored: str | None) -> str:
-    """Put the stored passwords where placeholders stand. Raises ValueError if there is none."""
-    return _restore_text(new, stored or "", _connection_spans)
+    """Put the stored passwords where placeholders stand.
+
+    Raises ValueError if there is none, or if it would now be sent to another server.
+    """
+    restored = _restore_text(new, stored or "", _connection_spans)
+    if restored not in (new, stored) and _server(restored) != _server(stored or ""):
+        raise _moved()
+    return restored
+
+
+def _server(connection: str) -> object:
+    try:
+        keywords = conninfo_to_dict(connection)
+    except (psycopg.ProgrammingError, UnicodeError):
+        return connection
+    return [keywords.get(keyword) for keyword in _SERVER_KEYWORDS]
 
 
 def redact_parameter(value: Any) -> Any:
@@ -87,10 +104,32 @@ def _redact(value: Any) -> Any:
 
 
 def restore_parameter(new: Any, stored: Any) -> Any:
-    """Put the stored passwords where placeholders stand. Raises ValueError if there is none."""
+    """Put the stored passwords where placeholders stand.
+
+    Raises ValueError if there is none, or if it might now be sent somewhere else.
+    """
     if is_too_deep(new):
         raise ValueError(f"the parameter is nested more than {NESTING_LIMIT} levels deep")
-    return stored if new == PLACEHOLDER and is_too_deep(stored) else _restore(new, stored)
+    if is_too_deep(stored):
+        return stored if new == PLACEHOLDER else _restore(new, None)
+    restored = _restore(new, stored)
+    if restored != new and _destinations(_redact(restored)) != _destinations(_redact(stored)):
+        raise _moved()
+    return restored
+
+
+def _destinations(shown: Any) -> Any:
+    """The parts of a redacted parameter that may say where its passwords go.
+
+    Any of a program's arguments may, so only an object has other parts.
+    """
+    if not isinstance(shown, dict):
+        return shown
+    return {
+        key.lower(): item
+        for key, item in shown.items()
+        if _STEERING_KEY.search(key) or (isinstance(item, str) and re.match(r"\w+://", item))
+    }
 
 
 def _restore(new: Any, stored: Any) -> Any:
@@ -249,6 +288,13 @@ def _restore_text(new: str, stored: str, find: Callable[[str], list[_Span]]) -> 
         return before
 
     return _replace(new, find(new), restore)
+
+
+def _moved() -> ValueError:
+    return ValueError(
+        f"{PLACEHOLDER} stands for a password that was stored for another host, URL or arguments: "
+        "write the password itself"
+    )
 
 
 def _nothing_stored() -> ValueError:
