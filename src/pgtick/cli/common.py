@@ -47,11 +47,12 @@ def find_dsn(flag: str | None) -> str:
 
 def open_database(flag: str | None, *, installed: bool = True) -> "Connection":
     """Connect, for use in `with`. By default the database must have this version's schema."""
-    from pgtick.store import connect, schema
+    from pgtick.store import connect, nodes, schema
 
     connection = connect.connect(find_dsn(flag))
     if installed:
         schema.require_current(connection)
+        nodes.require_access(connection)
     return connection
 
 

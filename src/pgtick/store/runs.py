@@ -1,0 +1,99 @@
+"""Reads, starts and cancels the caller's runs, and backfills."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from pgtick.store import jobs
+from pgtick.store.query import Row, instant, row, rows, value
+from pgtick.store.schema import Connection
+
+Status = Literal[
+    "queued", "running", "succeeded", "failed", "cancelled", "skipped", "missed", "unknown"
+]
+UNFINISHED = ("queued", "running")
+MAX_STEP_RUNS = 1000
+
+_SUMMARY = """
+    id, job_id, job_name, status, scheduled_at, started_at, finished_at, attempt, origin, node,
+    sqlstate, owner_name AS owner, database, calls, rows, due_count, last_scheduled_at, backfill_id,
+    coalesce(finished_at, CASE WHEN status = 'running' THEN clock_timestamp() END) - started_at
+        AS duration"""
+
+
+def page(
+    connection: Connection,
+    *,
+    job_id: int | None = None,
+    status: Status | None = None,
+    before: int | None = None,
+    limit: int = 20,
+) -> list[Row]:
+    """Newest first, with messages cut. For the next page, `before` is the last row's id."""
+    ids = value(
+        connection,
+        "SELECT pgtick._newest_runs(pgtick._caller(), %s::bigint, %s, %s::bigint, %s::integer)",
+        [job_id, status, before, limit],
+    )
+    return rows(
+        connection,
+        f"""SELECT {_SUMMARY}, left(message, 500) AS message FROM pgtick.run
+            WHERE id = ANY (%s::bigint[]) ORDER BY id DESC""",
+        [ids],
+    )
+
+
+def read(connection: Connection, run_id: int) -> Row:
+    """One run in full, with its earlier "attempts" and its latest "steps", oldest first."""
+    run = row(
+        connection,
+        f"SELECT {_SUMMARY}, message, command, output, notices, pid FROM pgtick.run WHERE id = %s",
+        [run_id],
+        f"run {run_id}",
+    )
+    details = "SELECT *, finished_at - started_at AS duration FROM pgtick.{} WHERE run_id = %s"
+    run["attempts"] = rows(connection, details.format("attempt") + " ORDER BY attempt", [run_id])
+    newest = f" ORDER BY started_at DESC, id DESC LIMIT {MAX_STEP_RUNS}"
+    run["steps"] = rows(connection, details.format("step_run") + newest, [run_id])[::-1]
+    return run
+
+
+def run_now(connection: Connection, job_id: int, delay: str | timedelta = "0") -> int:
+    query = "SELECT pgtick.run_now(%s::bigint, %s::interval)"
+    return int(value(connection, query, [job_id, delay]))
+
+
+def cancel(connection: Connection, run_id: int) -> bool:
+    """Ask the nodes to cancel a run. False if it is not queued or running."""
+    return bool(value(connection, "SELECT pgtick.cancel(%s)", [run_id]))
+
+
+def backfill(
+    connection: Connection,
+    job_id: int,
+    start: str | datetime,
+    end: str | datetime,
+    *,
+    rerun: bool = False,
+) -> int:
+    """Ask for a run per due time, both ends included. With no offset, in the job's time zone."""
+    zone = jobs.timezone(connection, job_id)
+    ends = [instant(connection, given, zone) for given in (start, end)]
+    query = "SELECT pgtick.backfill(%s::bigint, %s, %s, %s)"
+    return int(value(connection, query, [job_id, *ends, rerun]))
+
+
+def backfill_status(connection: Connection, backfill_id: int) -> Row:
+    """`total` is None until a node has made the runs."""
+    query = "SELECT * FROM pgtick.backfill_status WHERE id = %s"
+    return row(connection, query, [backfill_id], f"backfill {backfill_id}")
+
+
+def backfills(connection: Connection, job_id: int, limit: int = 20) -> list[Row]:
+    query = "SELECT * FROM pgtick.backfill_status WHERE job_id = %s ORDER BY id DESC LIMIT %s"
+    return rows(connection, query, [job_id, limit])
+
+
+def unfinished(connection: Connection, job_id: int) -> list[int]:
+    """The ids of a job's queued runs, newest first, and then of its running ones."""
+    query = "SELECT pgtick._newest_runs(pgtick._caller(), %s::bigint, %s, NULL, NULL)"
+    return [run for status in UNFINISHED for run in value(connection, query, [job_id, status])]
