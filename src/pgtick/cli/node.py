@@ -1,11 +1,11 @@
 """`pgtick run`."""
 
-import logging
 from typing import Annotated
 
 import typer
 
 from pgtick.cli.common import Config, Dsn
+from pgtick.cli.logs import start_logging
 from pgtick.cli.settings import Settings, load_settings
 from pgtick.engine.settings import NodeSettings
 from pgtick.engine.upkeep.settings import UpkeepSettings
@@ -47,6 +47,15 @@ def run(
     default_step_timeout: Annotated[
         str | None, typer.Option(metavar="SECONDS", help="For steps that set no timeout")
     ] = None,
+    ping_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="A dead-man switch to call while healthy")
+    ] = None,
+    log_format: Annotated[
+        str | None, typer.Option(metavar="text|json", help="By default text")
+    ] = None,
+    log_level: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="debug, info (default), warning or error")
+    ] = None,
 ) -> None:
     """Start a node, which runs jobs until it is stopped."""
     settings = load_settings(
@@ -60,9 +69,12 @@ def run(
         grace=grace,
         default_timeout=default_timeout,
         default_step_timeout=default_step_timeout,
+        ping_url=ping_url,
+        log_format=log_format,
+        log_level=log_level and log_level.lower(),
     )
     parse_dsn(settings.dsn)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging(settings.log_format, settings.log_level)
 
     from pgtick.engine.node import run_node
 
@@ -85,7 +97,14 @@ def node_settings(settings: Settings) -> NodeSettings:
             secrets=settings.secrets,
             services=settings.services,
         ),
-        upkeep=UpkeepSettings(listen=settings.listen),
+        upkeep=UpkeepSettings(
+            listen=settings.listen,
+            channels=settings.channels,
+            slow_after=settings.slow_after,
+            stuck_after=settings.stuck_after,
+            ping_url=settings.ping_url,
+            ping_every=settings.ping_every,
+        ),
     )
 
 

@@ -7,9 +7,9 @@ import tomllib
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, DirectoryPath, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, DirectoryPath, Field, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import (
     BaseSettings,
@@ -20,6 +20,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from pgtick.engine.upkeep.settings import Channel, UpkeepSettings, parse_address, require_http
 from pgtick.errors import UserError
 from pgtick.schedule.grammar import Interval, ScheduleError, parse
 from pgtick.steps.context import Capability, Secret, Service
@@ -44,6 +45,11 @@ def _seconds(value: Any) -> Any:
             if isinstance(schedule := parse(value), Interval):
                 return schedule.length.total_seconds()
         raise ValueError('give a number of seconds, or a length such as "5 minutes"')
+    return value
+
+
+def _address(value: str) -> str:
+    parse_address(value)
     return value
 
 
@@ -72,7 +78,14 @@ class Settings(BaseSettings):
     secrets: dict[str, Secret] = {}
     services: dict[str, Service] = {}
 
-    listen: str | None = None
+    listen: Annotated[str, BeforeValidator(str), AfterValidator(_address)] | None = None
+    channels: dict[str, Channel] = {}
+    slow_after: Timeout = UpkeepSettings.slow_after
+    stuck_after: Timeout = UpkeepSettings.stuck_after
+    ping_url: Annotated[str, AfterValidator(require_http)] | None = Field(None, repr=False)
+    ping_every: Annotated[Seconds, Field(ge=1)] = UpkeepSettings.ping_every
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod
     def settings_customise_sources(
