@@ -32,6 +32,8 @@ Dsn = Annotated[
     str | None,
     typer.Option("--dsn", metavar="DSN", help="The scheduler's database; by default PGTICK_DSN"),
 ]
+Job = Annotated[str, typer.Argument(metavar="JOB", help="A job's name or id")]
+Limit = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first")]
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pgtick.cli.common import Dsn, Yes, confirm, open_database
+from pgtick.cli.common import Dsn, Yes, confirm, find_dsn, open_database
 from pgtick.cli.output import say, warn
 from pgtick.store import install as installer
 from pgtick.store import schema
@@ -16,7 +16,7 @@ def install(
 ) -> None:
     """Install or upgrade pgtick's schemas."""
     if sql:
-        print(installer.script(), end="")
+        print(installer.script(_installed(dsn)), end="")
         return
     with open_database(dsn, installed=False) as connection:
         changed = installer.install(connection)
@@ -29,10 +29,26 @@ def install(
             )
 
 
-def uninstall(dsn: Dsn = None, yes: Yes = False) -> None:
+def _installed(dsn: str | None) -> schema.Installed | None:
+    if not find_dsn(dsn):
+        return None
+    with open_database(dsn, installed=False) as connection:
+        return schema.inspect(connection)
+
+
+def uninstall(
+    dsn: Dsn = None,
+    cascade: Annotated[
+        bool, typer.Option("--cascade", help="Also drop your own objects that depend on pgtick's")
+    ] = False,
+    yes: Yes = False,
+) -> None:
     """Remove pgtick's schemas, with every job and all history."""
     with open_database(dsn, installed=False) as connection:
         database = connection.info.dbname
+        installer.check_removable(connection, cascade=cascade)
+        for description in installer.others_objects(connection) if cascade else []:
+            warn(f"This also drops {description}.")
         confirm(f'Remove pgtick from "{database}", with every job and all history?', yes)
-        installer.uninstall(connection)
+        installer.uninstall(connection, cascade=cascade)
         say(f'pgtick was removed from database "{database}".')

@@ -18,12 +18,37 @@ COMMANDS = {
     "run": "node:run",
     "install": "install:install",
     "uninstall": "install:uninstall",
+    "demo": "demo:demo",
+    "jobs": "jobs:list_jobs",
+    "runs": "show:list_runs",
+    "show": "show:show",
+    "add": "jobs:add",
+    "edit": "jobs:edit",
+    "pause": "jobs:pause",
+    "resume": "jobs:resume",
+    "remove": "jobs:remove",
+    "run-now": "actions:run_now",
+    "cancel": "actions:cancel",
+    "backfill": "actions:backfill",
+    "changes": "changes:list_changes",
+    "undo": "changes:undo",
+    "explain": "explain:explain",
+    "nodes": "nodes:list_nodes",
+    "confirm-copy": "nodes:confirm_copy",
+    "settings": "shared:settings",
+    "groups": "shared:groups",
+    "calendars": "shared:calendars",
+    "grants": "shared:grants",
 }
 
 # Help and errors are plain text: nothing in them is read as markup.
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
-    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    "context_settings": {
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda name: name.replace("_", "-"),  # as SQL spells it, too
+    },
 }
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from pgtick.store.plain import plain
@@ -43,6 +43,8 @@ def as_text(value: object) -> str:
             return "yes" if value else "no"
         case datetime():
             return value.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+        case float():
+            return f"{value:.15g}"
         case timedelta():
             return _duration(value.total_seconds())
         case list() if all(isinstance(item, str) for item in value):
@@ -58,17 +60,37 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
+def print_records(
+    records: Sequence[Mapping[str, object]], columns: Mapping[str, str | None], *, empty: str
+) -> None:
+    """`columns` gives each heading its key, or None to leave it out."""
+    if not records:
+        say(empty)
+        return
+    keys = {heading: key for heading, key in columns.items() if key}
+    print_table(list(keys), ([record[key] for key in keys.values()] for record in records))
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row, as far as the terminal is wide enough. Long values are cut."""
+    """Long values are cut. In a pipe each row is one line; on a terminal it wraps to fit."""
+    cells = [[_one_line(value) for value in row] for row in rows]
+    if sys.stdout.isatty():
+        _print_fitted(headings, cells)
+        return
+    lines = [headings, *cells]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _print_fitted(headings: Sequence[str], cells: list[list[str]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     table = Table(*(Column(h, overflow="fold") for h in headings), box=None, pad_edge=False)
-    for row in rows:
-        cells = map(_one_line, row)
-        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in cells))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    for row in cells:
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    Console().print(table)
 
 
 def _one_line(value: object) -> str:

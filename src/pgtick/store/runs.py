@@ -97,3 +97,26 @@ def unfinished(connection: Connection, job_id: int) -> list[int]:
     """The ids of a job's queued runs, newest first, and then of its running ones."""
     query = "SELECT pgtick._newest_runs(pgtick._caller(), %s::bigint, %s, NULL, NULL)"
     return [run for status in UNFINISHED for run in value(connection, query, [job_id, status])]
+
+
+def loop_progress(connection: Connection, job_id: int, loops: int) -> Row | None:
+    """How far a batch loop has come: its unfinished runs together, else its latest ones."""
+    started = page(connection, job_id=job_id, status="running", limit=loops)
+    if not started:
+        recent = [
+            run for run in page(connection, job_id=job_id, limit=loops + 20) if run["duration"]
+        ]
+        started = [run for run in recent if run["scheduled_at"] == recent[0]["scheduled_at"]]
+    if not started:
+        return None
+    seconds = max(run["duration"] for run in started).total_seconds()
+    calls, touched = (sum(run[key] or 0 for run in started) for key in ("calls", "rows"))
+    telling = next((run for run in started if run["status"] != "succeeded"), started[0])
+    return {
+        "state": "done" if telling["status"] == "succeeded" else telling["status"],
+        "message": telling["message"],
+        "calls": calls,
+        "calls_per_second": round(calls / seconds, 1) if seconds > 0 else None,
+        "rows": touched,
+        "rows_per_second": round(touched / seconds, 1) if seconds > 0 else None,
+    }

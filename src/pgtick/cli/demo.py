@@ -1,0 +1,54 @@
+"""`pgtick demo`."""
+
+import logging
+import os
+from contextlib import ExitStack
+from importlib.resources import files
+
+import typer
+
+from pgtick.cli.output import say
+from pgtick.cli.server import Server
+from pgtick.engine.settings import NodeSettings
+from pgtick.store.connect import connect
+from pgtick.store.install import install
+
+
+def demo() -> None:
+    """Try pgtick on a throwaway server, with a few jobs. Ctrl-C removes it all."""
+    from pgtick.engine.node import run_node
+
+    _forget_connection_variables()
+    logging.basicConfig(level=logging.ERROR, format="%(levelname)s %(message)s")
+    say("Starting a throwaway PostgreSQL server...")
+    with ExitStack() as running:
+        server = running.enter_context(Server())
+        with connect(server.url) as connection:
+            install(connection)
+            connection.execute(files("pgtick.cli").joinpath("demo.sql").read_bytes())
+        say(f"\nDatabase: {server.url}")
+        say(_tour(server.url))
+        status = run_node(NodeSettings(dsn=server.url, name="demo", grace=2))
+    say("The demo's server is removed.")
+    raise typer.Exit(status)
+
+
+def _forget_connection_variables() -> None:
+    """They describe the user's own server, and could lead the demo there."""
+    for name in list(os.environ):
+        if name.startswith("PG") and name != "PGTICK_PG_BIN":
+            del os.environ[name]
+
+
+def _tour(url: str) -> str:
+    return f"""
+In another terminal, try:
+
+  export PGTICK_DSN={url}
+  pgtick jobs
+  pgtick runs sync-exchange-rates
+  pgtick show purge-old-events
+  pgtick run-now sales-report --wait
+  psql "$PGTICK_DSN" -c "SELECT cron.schedule('hello', '2 seconds', 'SELECT 1')"
+
+Ctrl-C stops the demo and removes its server."""
