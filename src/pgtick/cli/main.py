@@ -39,6 +39,8 @@ COMMANDS = {
     "groups": "shared:groups",
     "calendars": "shared:calendars",
     "grants": "shared:grants",
+    "export": "files:export",
+    "apply": "files:apply",
 }
 
 # Help and errors are plain text: nothing in them is read as markup.

@@ -54,24 +54,24 @@ class Node:
 
     def text(self) -> str:
         if not isinstance(self.value, str):
-            raise self._expected("text")
+            raise self.unexpected("text")
         return self.value
 
     def boolean(self) -> bool:
         if not isinstance(self.value, str) or self.value.lower() not in _FLAGS:
-            raise self._expected("true or false")
+            raise self.unexpected("true or false")
         return _FLAGS[self.value.lower()]
 
     def integer(self) -> int:
         if not isinstance(self.value, str) or not _WHOLE_NUMBER.fullmatch(self.value):
-            raise self._expected("a whole number")
+            raise self.unexpected("a whole number")
         return int(self.value)
 
     def items(self) -> "list[Node]":
         if self.is_null:
             return []
         if not isinstance(self.value, list):
-            raise self._expected("a list")
+            raise self.unexpected("a list")
         return self.value
 
     def mapping(self, known: Collection[str] | None = None) -> "dict[str, Node]":
@@ -79,7 +79,7 @@ class Node:
         if self.is_null:
             return {}
         if not isinstance(self.value, dict):
-            raise self._expected("keys and values")
+            raise self.unexpected("keys and values")
         for key, node in self.value.items():
             if known is not None and key not in known:
                 raise node.error(f"unknown key{suggestion(key, known)}")
@@ -94,7 +94,7 @@ class Node:
             return [node.data() for node in value]
         return plain_meaning(value) if self.plain else value
 
-    def _expected(self, what: str) -> FileError:
+    def unexpected(self, what: str) -> FileError:
         if isinstance(self.value, str):
             found = f'"{self.value[:60]}"' if self.value else "nothing"
         else:

@@ -1,0 +1,165 @@
+"""Whole definitions of jobs, groups and calendars, read and written in bulk for job files."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import orjson
+from psycopg import sql
+
+from pgtick.errors import UserError
+from pgtick.schedule.options import Option
+from pgtick.store.schema import Connection
+
+Definition = dict[str, Any]
+"""Options by name, as JSON values. A job also has `steps`, `id`, `file_key` and `source`."""
+
+SHARED = {"groups": ("concurrency_group", "max_running"), "calendars": ("calendar", "dates")}
+"""What jobs share: its view, and what it has beside a name and an owner."""
+
+_APPLY_LOCK = int.from_bytes(b"pgtick:f")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """All that the current role can see."""
+
+    role: str
+    is_admin: bool
+    database: str
+    timezone: str
+    parked_steps: int
+    shared: dict[str, list[Definition]]
+    jobs: list[Definition]
+
+
+def to_json(value: Any) -> str:
+    """JSON with every digit kept, and the same text for values that jsonb stores alike."""
+    return orjson.dumps(value, default=_number, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _number(value: Decimal) -> orjson.Fragment:
+    return orjson.Fragment(format(value if value else abs(value), "f"))
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=Decimal, parse_int=_integer)
+    except RecursionError:
+        raise UserError("a step's parameter is nested too deeply to be read") from None
+
+
+def _integer(text: str) -> int | Decimal:
+    return int(text) if len(text) < 19 else Decimal(text)
+
+
+@contextmanager
+def reading(connection: Connection) -> Iterator[None]:
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        yield
+
+
+@contextmanager
+def applying(connection: Connection, *, dry_run: bool) -> Iterator[None]:
+    """One transaction. Deployments take turns, and each sees what the one before it did."""
+    with connection.transaction(force_rollback=dry_run):
+        connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", [_APPLY_LOCK])
+        yield
+
+
+@contextmanager
+def _readable_values(connection: Connection) -> Iterator[None]:
+    """Intervals as "@ 5 mins", not "00:05:00". Undone, or the change log would get them too."""
+    with connection.transaction(force_rollback=True):
+        connection.execute(
+            "SET LOCAL IntervalStyle = postgres_verbose; SET LOCAL TimeZone = 'UTC';"
+            "SET LOCAL extra_float_digits = 1"
+        )
+        yield
+
+
+def read(connection: Connection) -> Stored:
+    connection.execute("SELECT pgtick._refuse('jobs') WHERE pgtick._caller() IS NULL")
+    [site] = connection.execute(
+        """
+        SELECT current_user::text, pgtick._is_admin(), current_database()::text, timezone,
+               (SELECT count(*) FROM pgtick._my_step WHERE job_id IS NULL)
+        FROM pgtick.setting
+        """
+    ).fetchall()
+    query = sql.SQL(
+        "SELECT json_build_object('name', name, {key}, {column}, 'owner', pg_get_userbyid(owner))"
+        " FROM pgtick.{view} ORDER BY name"
+    )
+    shared = {}
+    for kind, (view, column) in SHARED.items():
+        parts = {"key": column, "column": sql.Identifier(column), "view": sql.Identifier(view)}
+        shared[kind] = [item for (item,) in connection.execute(query.format(**parts))]
+    with _readable_values(connection):
+        rows = connection.execute(
+            """
+            SELECT pgtick._definition(j)::text, coalesce(r.rolname::text, j.owner_name)
+            FROM pgtick._my_job j LEFT JOIN pg_roles r ON r.oid = j.owner ORDER BY j.id
+            """
+        )
+        jobs = [_from_json(text) | {"owner": owner} for text, owner in rows]
+    role, is_admin, database, timezone, parked_steps = site
+    return Stored(role, is_admin, database, timezone, parked_steps, shared, jobs)
+
+
+def spellings(connection: Connection, option: Option, texts: Sequence[str]) -> list[str | None]:
+    """Each value as `read` would give it back, or None if it is outside the option's range."""
+    query = sql.SQL(
+        """
+        SELECT CASE WHEN (value NOT BETWEEN %s::{type} AND %s::{type}) IS NOT TRUE
+                    THEN to_json(value) END
+        FROM unnest(%s::text[]::{type}[]) AS value
+        """
+    ).format(type=sql.SQL(option.type))
+    with _readable_values(connection):
+        rows = connection.execute(query, [option.minimum, option.maximum, texts])
+        return [value for (value,) in rows]
+
+
+def save_shared(connection: Connection, kind: str, item: Definition, *, is_new: bool) -> None:
+    view, column = SHARED[kind]
+    query = (
+        "INSERT INTO pgtick.{view} (name, {column}, owner) SELECT name, {column}, owner FROM {new}"
+        if is_new
+        else "UPDATE pgtick.{view} old SET {column} = new.{column}, owner = new.owner "
+        "FROM {new} WHERE old.name = new.name"
+    )
+    names = {"view": sql.Identifier(view), "column": sql.Identifier(column)}
+    new = sql.SQL("json_populate_record(NULL::pgtick.{view}, %s) AS new").format(**names)
+    connection.execute(sql.SQL(query).format(new=new, **names), [to_json(_as_row(item))])
+
+
+def save(connection: Connection, jobs: Sequence[Definition]) -> list[int]:
+    """Set the given keys on the jobs that have an id, and create the others. Gives their ids."""
+    ids = [job["id"] for job in jobs if "id" in job]
+    lock = "SELECT FROM pgtick._my_job WHERE id = ANY (%s::bigint[]) FOR NO KEY UPDATE"
+    if connection.execute(lock, [ids]).rowcount < len(ids):
+        raise UserError("someone removed a job meanwhile, so nothing was changed: try again")
+    rows = connection.execute(
+        "SELECT pgtick._save(job) FROM jsonb_array_elements(%s::jsonb) AS job",
+        [to_json([_as_row(job) for job in jobs])],
+    )
+    return [job_id for (job_id,) in rows]
+
+
+def remove(connection: Connection, jobs: Sequence[Definition]) -> list[int]:
+    ids = [job["id"] for job in jobs]
+    connection.execute("DELETE FROM pgtick._my_job WHERE id = ANY (%s::bigint[])", [ids])
+    return ids
+
+
+def _as_row(definition: Definition) -> Definition:
+    """regrole reads a name as SQL would, folding its case unless it is quoted."""
+    if "owner" not in definition:
+        return definition
+    return definition | {"owner": '"{}"'.format(definition["owner"].replace('"', '""'))}

@@ -1,0 +1,1 @@
+"""Jobs as files: `pgtick export` and `pgtick apply`."""
