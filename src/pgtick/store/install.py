@@ -1,11 +1,12 @@
 """Installs, upgrades and removes the schema."""
 
 import re
+from contextlib import suppress
 
 from psycopg import errors, sql
 
 from pgtick.store import schema
-from pgtick.store.schema import DIALECTS, VERSION, Connection, Installed, SchemaError
+from pgtick.store.schema import DIALECT_MARK, DIALECTS, VERSION, Connection, Installed, SchemaError
 
 _LOCK = int.from_bytes(b"pgtick")
 _NOTHING = Installed(0, None, (), ())
@@ -29,6 +30,11 @@ _DEPENDENTS = """
     FROM (SELECT classid, objid, objsubid FROM reached GROUP BY 1, 2, 3 HAVING NOT bool_or(is_part))
         AS whole, pg_identify_object_as_address(classid, objid, objsubid) AS a
     ORDER BY 2
+"""
+# Types that a dialect has put outside its schema. One that people still use stays.
+_STRAY_TYPES = """
+    SELECT oid::regtype::text FROM pg_type
+    WHERE typtype = 'e' AND obj_description(oid, 'pg_type') = %s AND pg_has_role(typowner, 'USAGE')
 """
 
 
@@ -85,6 +91,9 @@ def uninstall(connection: Connection, *, cascade: bool = False) -> None:
         check_removable(connection, cascade=cascade)
         for name in (*schema.inspect(connection).dialects, "pgtick"):
             connection.execute(sql.SQL("DROP SCHEMA {} CASCADE").format(sql.Identifier(name)))
+        for (name,) in connection.execute(_STRAY_TYPES, [DIALECT_MARK]).fetchall():
+            with suppress(errors.DependentObjectsStillExist), connection.transaction():
+                connection.execute(sql.SQL("DROP TYPE {}").format(sql.SQL(name)))
 
 
 def check_removable(connection: Connection, *, cascade: bool) -> None:
