@@ -5,12 +5,15 @@
 -- The counters of cron.Log, in its order, summed over these tables and indexes. They include
 -- earlier transactions of the session, so only a difference of two readings means anything.
 CREATE OR REPLACE FUNCTION cron._counts(tables oid[], indexes oid[]) RETURNS bigint[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     n bigint[] := '{0,0,0,0,0,0,0,0}';
     relation oid;
 BEGIN
     FOREACH relation IN ARRAY tables LOOP
+        CONTINUE WHEN 0 = pg_stat_get_xact_numscans(relation) + pg_stat_get_xact_tuples_fetched(relation)
+            + pg_stat_get_xact_tuples_inserted(relation) + pg_stat_get_xact_tuples_updated(relation)
+            + pg_stat_get_xact_tuples_deleted(relation);
         n := ARRAY[n[1] + pg_stat_get_xact_numscans(relation),
                    n[2] + pg_stat_get_xact_tuples_returned(relation),
                    n[3],
@@ -21,6 +24,7 @@ BEGIN
                    n[8] + pg_stat_get_xact_tuples_hot_updated(relation)];
     END LOOP;
     FOREACH relation IN ARRAY indexes LOOP
+        CONTINUE WHEN 0 = pg_stat_get_xact_numscans(relation);
         n[3] := n[3] + pg_stat_get_xact_numscans(relation);
         n[4] := n[4] + pg_stat_get_xact_tuples_fetched(relation);
     END LOOP;
