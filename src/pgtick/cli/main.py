@@ -16,6 +16,7 @@ from pgtick.schedule.grammar import ScheduleError
 # Each is `module:name` in this folder: a function, or a typer.Typer that has subcommands.
 COMMANDS = {
     "run": "node:run",
+    "test-alert": "alerts:test_alert",
     "install": "install:install",
     "uninstall": "install:uninstall",
     "demo": "demo:demo",

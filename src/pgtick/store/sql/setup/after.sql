@@ -23,7 +23,8 @@ BEGIN
                OR c.relnamespace = 'pgtick'::regnamespace AND (
                    c.relname LIKE '\_%' AND c.relname NOT LIKE '\_my\_%'
                    OR c.relname IN ('permission', 'setting', 'node', 'attempt', 'step_run',
-                                    'backfill_status') AND acl.privilege_type <> 'SELECT'))
+                                    'backfill_status', 'alert', 'alert_channel')
+                   AND acl.privilege_type <> 'SELECT'))
     LOOP
         EXECUTE format('REVOKE %s ON %s FROM %s', item.privilege_type, item.name, item.role);
     END LOOP;
