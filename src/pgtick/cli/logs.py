@@ -43,9 +43,13 @@ def _time(record: logging.LogRecord) -> datetime:
     return datetime.fromtimestamp(record.created, UTC)
 
 
+def formatter(log_format: str) -> logging.Formatter:
+    return _Json() if log_format == "json" else _Text()
+
+
 def start_logging(log_format: str = "text", level: str = "info") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    handler.setFormatter(formatter(log_format))
     threshold = logging.getLevelNamesMapping()[level.upper()]
     # Below warnings, libraries log whole URLs and headers, which may hold passwords.
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
