@@ -70,7 +70,8 @@ def test_defaults_and_the_forms_of_the_sample_scripts(alice):
 
     session.execute(
         """INSERT INTO timetable.chain (chain_name, run_at, timeout) VALUES ('c', '@every 5s', 1500)
-           ON CONFLICT (chain_name) DO UPDATE SET run_at = excluded.run_at, timeout = excluded.timeout"""
+           ON CONFLICT (chain_name)
+           DO UPDATE SET run_at = excluded.run_at, timeout = excluded.timeout"""
     )
     assert alice.sql(MODEL + " WHERE id = 2") == [("c", "@every 5s", "allow", 16, "00:00:01.5")]
 
@@ -118,7 +119,8 @@ def test_undo_restores_a_chain_and_records_none_of_its_spellings(alice):
                     JOIN timetable.parameter USING (task_id)"""
     before = alice.sql(everything)
     for change in (
-        "UPDATE timetable.chain SET chain_name = 'b', run_at = NULL, timeout = 5, max_instances = 1",
+        "UPDATE timetable.chain SET chain_name = 'b', run_at = NULL, max_instances = 1",
+        "UPDATE timetable.chain SET timeout = 5",
         "UPDATE timetable.task SET kind = 'SQL', timeout = 7, run_as = 'x'",
         "SELECT timetable.delete_job('a')",
     ):
@@ -173,7 +175,6 @@ def test_bad_values_are_refused(alice):
         "INSERT INTO timetable.task_parameter VALUES (1, 0, 'x')": "must be positive",
         "INSERT INTO timetable.task_parameter VALUES (1, 1, 'x'), (1, 1, 'y')": "already has",
         "INSERT INTO timetable.task_parameter VALUES (9, 1, 'x')": "task 9 does not exist",
-        "SELECT timetable.notify_chain_start(9, 'w')": "chain 9 does not exist",
     }.items():
         with pytest.raises(errors.DatabaseError, match=message):
             alice.sql(statement)
@@ -209,12 +210,13 @@ def test_chains_have_owners(pg, alice):
         assert bob.sql(f"DELETE FROM timetable.{table} RETURNING 1") == []
         assert len(alice.sql(f"SELECT 1 FROM timetable.{table}")) == 1
     assert bob.one("SELECT timetable.pause_job('hers')") is False
+    bob.sql("SELECT timetable.notify_chain_start(1, 'w')")
+    assert pg.sql("SELECT id FROM pgtick.run") == []
     for statement, message in {
         """INSERT INTO timetable.chain (chain_name) VALUES ('hers')
            ON CONFLICT (chain_name) DO UPDATE SET on_error = 'x'""": "another role has a chain",
         "INSERT INTO timetable.task (chain_id, task_order, command) VALUES (1, 1, 'x')": "denied",
         "INSERT INTO timetable.parameter VALUES (1, 2, '[]')": "denied",
-        "SELECT timetable.notify_chain_start(1, 'w')": "does not exist",
     }.items():
         with pytest.raises(errors.DatabaseError, match=message):
             bob.sql(statement)

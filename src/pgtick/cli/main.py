@@ -19,6 +19,7 @@ COMMANDS = {
     "test-alert": "alerts:test_alert",
     "install": "install:install",
     "uninstall": "install:uninstall",
+    "timetable": "timetable:timetable",
     "demo": "demo:demo",
     "jobs": "jobs:list_jobs",
     "runs": "show:list_runs",

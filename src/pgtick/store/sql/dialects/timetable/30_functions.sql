@@ -64,27 +64,45 @@ BEGIN
     RETURN FOUND;
 END $$;
 {% endfor %}
-CREATE OR REPLACE FUNCTION timetable.notify_chain_start(
-    chain_id bigint, worker_name text, start_delay interval DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- These two give the reason if they do nothing. The REST routes call them too.
+CREATE OR REPLACE FUNCTION timetable._start(id bigint, worker_name text, delay interval)
+RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    chain timetable.chain := c FROM timetable.chain c WHERE c.chain_id = $1;
+    chain timetable.chain := c FROM timetable.chain c WHERE chain_id = id;
 BEGIN
     IF chain.chain_id IS NULL THEN
-        RAISE undefined_object USING MESSAGE = format('chain %s does not exist', chain_id);
+        RETURN format('chain %s does not exist', id);
     ELSIF chain.client_name <> worker_name THEN
-        RAISE WARNING 'chain % was not started: it runs only on "%"', chain_id, chain.client_name;
+        RETURN format('chain %s runs only on "%s"', id, chain.client_name);
     ELSIF chain.max_instances = 0 THEN
-        RAISE WARNING 'chain % was not started: its max_instances is 0', chain_id;
-    ELSE
-        PERFORM pgtick.run_now(chain_id, coalesce(start_delay, '0'));
+        RETURN format('chain %s has max_instances 0', id);
+    END IF;
+    PERFORM pgtick.run_now(id, coalesce(delay, '0'));
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION timetable._stop(chain_id bigint) RETURNS text
+LANGUAGE sql
+BEGIN ATOMIC
+    SELECT CASE WHEN count(pgtick.cancel(id)) = 0 THEN format('chain %s is not running', chain_id) END
+    FROM pgtick.run
+    WHERE job_id = chain_id AND status IN ('queued', 'running') AND scheduled_at <= clock_timestamp();
+END;
+
+CREATE OR REPLACE FUNCTION timetable.notify_chain_start(
+    chain_id bigint, worker_name text, start_delay interval DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    refusal text := timetable._start(chain_id, worker_name, start_delay);
+BEGIN
+    IF refusal IS NOT NULL THEN
+        RAISE WARNING 'nothing was started: %', refusal;
     END IF;
 END $$;
 
 -- Any node may have the run, so the worker's name does not narrow it down.
 CREATE OR REPLACE FUNCTION timetable.notify_chain_stop(chain_id bigint, worker_name text)
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pgtick.cancel(id) FROM pgtick.run
-    WHERE job_id = chain_id AND status IN ('queued', 'running') AND scheduled_at <= clock_timestamp();
-END $$;
+RETURNS void LANGUAGE sql
+BEGIN ATOMIC
+    SELECT timetable._stop(chain_id);
+END;
