@@ -60,6 +60,16 @@ BEGIN
     RETURN EXISTS (SELECT FROM pgtick._step s WHERE s.id = _id_in_use.id);
 END $$;
 
+-- A job may bring its own id. But ids tie runs to jobs, and the sequence follows the highest one.
+CREATE OR REPLACE FUNCTION pgtick._id_is_open_to(role regrole, job bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN job <= coalesce(pg_sequence_last_value('pgtick._job_id_seq'), 0) + 1000000000
+        AND role = coalesce(
+            (SELECT owner FROM pgtick._job WHERE id = job),
+            (SELECT owner FROM pgtick._change WHERE job_id = job ORDER BY id DESC LIMIT 1), role);
+END $$;
+
 CREATE OR REPLACE FUNCTION pgtick._refuse(what text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -87,10 +97,8 @@ BEGIN
         THEN
             PERFORM pgtick._refuse('a job of another role');
         END IF;
-        IF TG_OP = 'INSERT' AND pgtick._id_in_use('job', NEW.id) THEN
-            IF NOT EXISTS (SELECT FROM pgtick._my_job WHERE id = NEW.id) THEN
-                PERFORM pgtick._refuse('a job of another role');
-            END IF;
+        IF TG_OP = 'INSERT' AND NOT pgtick._id_is_open_to(NEW.owner, NEW.id) THEN
+            PERFORM pgtick._refuse(format('job id %s', NEW.id));
         END IF;
     END IF;
 

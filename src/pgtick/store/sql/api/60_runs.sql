@@ -130,7 +130,10 @@ SELECT j.id, j.name, j.owner, j.database, j.schedule, j.timezone, j.active,
        pgtick._obstacle(j.lane::jsonb) AS obstacle
 FROM pgtick._job j
 LEFT JOIN LATERAL (
-    (SELECT id, status, started_at, finished_at, message FROM pgtick._history
+    -- What an earlier owner's run said is that owner's to see.
+    (SELECT id, status, started_at, finished_at,
+            CASE WHEN owner = j.owner OR pgtick._is_admin() THEN message END AS message
+     FROM pgtick._history
      WHERE job_id = j.id AND due_count IS NULL ORDER BY id DESC LIMIT 1)
     UNION ALL
     SELECT NULL, status, started_at, finished_at, message FROM pgtick._summary WHERE job_id = j.id
