@@ -159,7 +159,8 @@ BEGIN
             'role "%s" may not connect to database "%s"', NEW.owner_name, NEW.database);
     END IF;
 
-    NEW.since := CASE WHEN
+    -- An import says from when a job's due times are no longer the other scheduler's.
+    NEW.since := CASE WHEN NEW.since <> OLD.since AND pgtick._is_admin() THEN NEW.since WHEN
         (NEW.active, {{ timing_columns | map('prefixed', 'NEW.') | join(', ') }}) IS NOT DISTINCT FROM
         (OLD.active, {{ timing_columns | map('prefixed', 'OLD.') | join(', ') }})
     THEN OLD.since ELSE clock_timestamp() END;
