@@ -24,6 +24,10 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON cron.job TO PUBLIC;
 GRANT SELECT, DELETE ON cron.job_run_details TO PUBLIC;
 GRANT SELECT ON cron.jobid_seq, cron.runid_seq TO PUBLIC;
 
+-- Only for scripts that name it: nodes learn of changes by themselves.
+CREATE OR REPLACE FUNCTION cron.job_cache_invalidate() RETURNS trigger
+LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+
 -- Checks a role and a database that a caller has named, in pg_cron's order.
 CREATE OR REPLACE FUNCTION cron._check_target(username text, database text, refusal text)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

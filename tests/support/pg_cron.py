@@ -1,0 +1,15 @@
+"""The real pg_cron extension."""
+
+from support.programs import require_extension
+
+
+def start_pg_cron(server, new_server, new_db, **settings):
+    """A database that has pg_cron, on a server of its own. `settings` are those under `cron.`."""
+    require_extension(server, "pg_cron")
+    settings = {f"cron.{name}": value for name, value in settings.items()}
+    own = new_server(
+        shared_preload_libraries="pg_cron", **{"cron.database_name": "app"}, **settings
+    )
+    database = new_db(own, "app")
+    database.admin.sql("CREATE EXTENSION pg_cron")
+    return database
