@@ -18,7 +18,7 @@ def side_tasks(settings: UpkeepSettings, state: NodeState) -> dict[str, Task]:
     tasks: dict[str, Task] = {
         "prune": partial(chores.prune, state),
         "vacuum": partial(chores.vacuum, state),
-        "watch": partial(chores.watch, settings, state),
+        "watch runs": partial(chores.watch, settings, state),
     }
     if settings.channels:
         tasks["deliver"] = partial(delivery.deliver, settings, state)
