@@ -126,6 +126,14 @@ def spellings(connection: Connection, option: Option, texts: Sequence[str]) -> l
         return [value for (value,) in rows]
 
 
+def expect_growth(connection: Connection) -> None:
+    """Triggers keep plans made while the tables were small, and would scan them for every job."""
+    connection.execute(
+        "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off;"
+        "SET LOCAL enable_mergejoin = off; SET LOCAL jit = off"
+    )
+
+
 def save_shared(connection: Connection, kind: str, item: Definition, *, is_new: bool) -> None:
     view, column = SHARED[kind]
     query = (

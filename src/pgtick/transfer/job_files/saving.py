@@ -38,6 +38,7 @@ def save(connection: Connection, plan: Plan) -> None:
         # A rename rewrites the depends_on of other jobs, which must end as the file has it.
         rewired = jobs + [change for change in plan.unchanged if change.kind == "jobs"]
 
+    catalog.expect_growth(connection)
     in_bulk(connection, share, [c for c in plan.changes if c.kind != "jobs"], _blame)
     send(
         [change for change in rewired if change.old and change.old["depends_on"]],
