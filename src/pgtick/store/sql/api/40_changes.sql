@@ -2,7 +2,9 @@
 
 -- A job's columns, with "steps"; each step has its "more_parameters", if any.
 CREATE OR REPLACE FUNCTION pgtick._definition(job anyelement) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET TimeZone = 'UTC' SET IntervalStyle = postgres  -- so that any two sessions' copies compare
+AS $$
 DECLARE
     derived constant text[] := '{since, needs, lane, owner_name, job_id, parked_by,
         timetable_name, timetable_run_at, timetable_max_instances, timetable_timeout,
