@@ -61,7 +61,7 @@ def _polls() -> Iterator[None]:
 
 
 def cancel(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="RUN...", help="Ids of runs")] = None,
+    ids: Annotated[list[int] | None, typer.Argument(metavar="RUN", help="Ids of runs")] = None,
     job: Annotated[
         str | None, typer.Option(help="Cancel all of this job's queued and running runs")
     ] = None,

@@ -16,7 +16,7 @@ from pgtick.store.schema import Connection
 
 _TERMINAL_ROWS = 200
 
-Jobs = Annotated[list[str] | None, typer.Argument(metavar="JOB...", help="Names or ids")]
+Jobs = Annotated[list[str] | None, typer.Argument(metavar="JOB", help="Names or ids")]
 Everything = Annotated[
     bool, typer.Option("--all", help="Use the switch for all jobs, which leaves `active` alone")
 ]
@@ -159,7 +159,7 @@ def _set_active(
 
 
 def remove(
-    names: Annotated[list[str], typer.Argument(metavar="JOB...", help="Names or ids")],
+    names: Annotated[list[str], typer.Argument(metavar="JOB", help="Names or ids")],
     dsn: Dsn = None,
     json: Json = False,
 ) -> None:

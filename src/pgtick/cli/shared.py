@@ -1,7 +1,7 @@
 """The commands for what jobs share: settings, groups, calendars and grants."""
 
 from datetime import date
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
@@ -9,6 +9,7 @@ from pgtick.cli.common import Dsn, Json, open_database
 from pgtick.cli.flags import split_lists
 from pgtick.cli.output import print_fields, print_json, print_records
 from pgtick.errors import UserError
+from pgtick.steps.context import Capability
 from pgtick.store import shared
 from pgtick.store.schema import Connection
 
@@ -18,9 +19,9 @@ grants = typer.Typer(help="What a role's jobs may use on a node's host.", no_arg
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Role = Annotated[str, typer.Argument(metavar="ROLE")]
-Dates = Annotated[list[str] | None, typer.Argument(metavar="DATE...", help="Such as 2030-12-25")]
+Dates = Annotated[list[str] | None, typer.Argument(metavar="DATE", help="Such as 2030-12-25")]
 Capabilities = Annotated[
-    list[str], typer.Argument(metavar="WHAT...", help="programs, files or network")
+    list[str], typer.Argument(metavar="WHAT", help="programs, files or network")
 ]
 
 
@@ -140,7 +141,7 @@ def list_grants(dsn: Dsn = None, json: Json = False) -> None:
 def allow(role: Role, what: Capabilities, dsn: Dsn = None, json: Json = False) -> None:
     """Let a role's jobs use these, on nodes that --allow them too."""
     with open_database(dsn) as connection:
-        shared.set_grants(connection, role, split_lists(what), allowed=True)
+        shared.set_grants(connection, role, _capabilities(what), allowed=True)
         _print_grants(connection, json)
 
 
@@ -148,8 +149,15 @@ def allow(role: Role, what: Capabilities, dsn: Dsn = None, json: Json = False) -
 def disallow(role: Role, what: Capabilities, dsn: Dsn = None, json: Json = False) -> None:
     """Take these away from a role."""
     with open_database(dsn) as connection:
-        shared.set_grants(connection, role, split_lists(what), allowed=False)
+        shared.set_grants(connection, role, _capabilities(what), allowed=False)
         _print_grants(connection, json)
+
+
+def _capabilities(texts: list[str]) -> list[str]:
+    names = split_lists(texts)
+    if unknown := [name for name in names if name not in get_args(Capability)]:
+        raise UserError(f'a grant is for programs, files or network, not "{unknown[0]}"')
+    return names
 
 
 def _print_grants(connection: Connection, json: bool) -> None:

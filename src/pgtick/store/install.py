@@ -22,8 +22,8 @@ _DEPENDENTS = """
         WHERE r.objsubid IN (0, d.refobjsubid)
     )
     SELECT DISTINCT
-        CASE a.type WHEN 'cast' THEN a.object_args[1]
-                    ELSE array_to_string(a.object_names[1:2], '.') END,
+        CASE a.type WHEN 'cast' THEN a.object_names || a.object_args
+                    ELSE ARRAY[array_to_string(a.object_names[1:2], '.')] END,
         CASE WHEN a.type = 'rule' AND a.object_names[3] = '_RETURN'
              THEN format('view %%I.%%I', a.object_names[1], a.object_names[2])
              ELSE pg_describe_object(classid, objid, objsubid) END
@@ -79,9 +79,9 @@ def others_objects(connection: Connection) -> list[str]:
     """What users made in pgtick's schemas, or on top of them: `uninstall` would drop it too."""
     installed = _require_installed(connection)
     # Ours are those that the installer names.
-    names = set(re.findall(r"\b\w+\.\w+", _script(_NOTHING).lower()))
+    ours = set(re.findall(r"\b\w+\.\w+", _script(_NOTHING).lower()))
     found = connection.execute(_DEPENDENTS, [["pgtick", *installed.dialects]])
-    return [description for name, description in found if name not in names]
+    return [description for names, description in found if ours.isdisjoint(names)]
 
 
 def uninstall(connection: Connection, *, cascade: bool = False) -> None:
