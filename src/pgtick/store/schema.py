@@ -20,6 +20,10 @@ class SchemaError(UserError):
     """The database cannot be used as it is. The message says what to do."""
 
 
+class NewerSchemaError(SchemaError):
+    pass
+
+
 @dataclass(frozen=True)
 class Installed:
     version: int  # 0 if pgtick is not installed
@@ -55,7 +59,7 @@ def inspect(connection: Connection) -> Installed:
 
 def refuse_newer(version: int) -> None:
     if version > VERSION:
-        raise SchemaError(
+        raise NewerSchemaError(
             f"the database has version {version} of pgtick's schema, and this pgtick knows only "
             f"{VERSION}: upgrade pgtick"
         )

@@ -145,7 +145,7 @@ BEGIN
             FROM json_to_recordset(groups) AS g (
                 jobs bigint[], timing text, due timestamptz, next timestamptz, last timestamptz,
                 runs timestamptz[], origin text, missed json)
-            WHERE g.last <= clock_timestamp()
+            WHERE coalesce(g.last, g.due) <= clock_timestamp()
         ), moved AS (
             UPDATE pgtick._plan p
             SET next_at = CASE WHEN j.since = p.since THEN g.next END,
@@ -197,7 +197,8 @@ END $$;
 CREATE OR REPLACE FUNCTION pgtick._expand_backfill(backfill bigint, times timestamptz[], refusal text)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    request pgtick._backfill := b FROM pgtick._backfill b WHERE id = backfill AND total IS NULL;
+    request pgtick._backfill := b FROM pgtick._backfill b 
+        WHERE id = backfill AND total IS NULL FOR UPDATE SKIP LOCKED;
     job pgtick._job := j FROM pgtick._job j WHERE id = request.job_id;
     added bigint;
 BEGIN
@@ -211,5 +212,6 @@ BEGIN
     ) AS wanted (due);
     UPDATE pgtick._backfill SET total = added * coalesce(job.loops, 0), error = refusal
     WHERE id = request.id;
-    PERFORM pgtick._admit(job.id);
+    INSERT INTO pgtick._request (kind, job_id) VALUES ('start', job.id);  -- admitted in a turn
+    NOTIFY pgtick;
 END $$;

@@ -80,8 +80,9 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgtick._follow_up(run pgtick._history, interrupted boolean)
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION pgtick._follow_up(
+    run pgtick._history, interrupted boolean, ignored text, woken boolean
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     job pgtick._job := j FROM pgtick._job j WHERE id = run.job_id;
     plan_kind text := kind FROM pgtick._plan WHERE job_id = run.job_id;
@@ -97,9 +98,13 @@ BEGIN
     END IF;
 
     IF run.status = 'succeeded' THEN
-        WITH closed AS (DELETE FROM pgtick._incident WHERE job_id = job.id RETURNING kind)
-        SELECT array_agg(kind) INTO mended FROM closed;
-        IF mended && '{failure,unknown,no_success,stuck}' THEN
+        WITH closed AS (
+            DELETE FROM pgtick._incident
+            WHERE job_id = job.id AND (ignored IS NULL OR kind <> 'ignored_error') RETURNING kind
+        ) SELECT array_agg(kind) INTO mended FROM closed;
+        IF ignored IS NOT NULL THEN
+            PERFORM pgtick._open_incident(job, 'ignored_error', run.id, ignored);
+        ELSIF mended && '{failure,ignored_error,unknown,no_success,stuck}' THEN
             PERFORM pgtick._raise_alert(job, 'recovery', run.id, 'the job has succeeded again');
         END IF;
         next_step := CASE WHEN job.remove_after_success THEN 'remove' END;
@@ -128,7 +133,8 @@ BEGIN
         UPDATE pgtick._plan SET last_at = NULL WHERE job_id = job.id;  -- due again when resumed
         INSERT INTO pgtick._replan (job_id) VALUES (job.id);
     ELSIF plan_kind = 'after' AND run.origin IN ('schedule', 'catch_up') THEN
-        UPDATE pgtick._plan SET ended_at = run.finished_at WHERE job_id = job.id;
+        UPDATE pgtick._plan SET ended_at = CASE WHEN woken IS NOT TRUE THEN run.finished_at END
+        WHERE job_id = job.id;
         INSERT INTO pgtick._replan (job_id) VALUES (job.id);
     END IF;
     IF next_step IS NOT NULL THEN
@@ -154,7 +160,8 @@ BEGIN
             USING json_to_recordset(endings) AS e (
                 id bigint, ticket bigint, status text, started float8, finished float8, pid integer,
                 command text, message text, sqlstate text, output text, notices text, calls bigint,
-                rows bigint, node text, steps json, interrupted boolean, special boolean, history text)
+                rows bigint, node text, steps json, interrupted boolean, special boolean, history text,
+                ignored text, woken boolean)
             WHERE f.id = e.id AND f.ticket IS NOT DISTINCT FROM e.ticket
             RETURNING ROW(
                 f.id, f.job_id, f.scheduled_at, coalesce(to_timestamp(e.started), f.started_at),
@@ -163,9 +170,10 @@ BEGIN
                 f.database, coalesce(e.node, node_name), e.command, e.message, e.sqlstate, e.output,
                 e.notices, e.calls, e.rows, NULL, NULL, f.backfill_id
             )::pgtick._history AS run, e.steps, e.interrupted IS TRUE AS interrupted,
+            e.ignored, e.woken OR f.nudge = 'wake' AS woken,
             e.special OR f.origin <> 'schedule' OR e.status <> 'succeeded' AS special,
             e.history IS NULL OR e.history = 'all' OR f.origin = 'manual'
-                OR e.history = 'failures' AND e.status <> 'succeeded' AS kept
+                OR e.history = 'failures' AND (e.status <> 'succeeded' OR e.ignored IS NOT NULL) AS kept
         ), stored AS (
             INSERT INTO pgtick._history SELECT (run).* FROM ended WHERE kept
         )
@@ -188,7 +196,7 @@ BEGIN
                 (item.run).node, item.steps);
         END IF;
         IF item.has_sequel THEN
-            PERFORM pgtick._follow_up(item.run, item.interrupted);
+            PERFORM pgtick._follow_up(item.run, item.interrupted, item.ignored, item.woken);
         END IF;
         IF item.has_waiting THEN
             PERFORM pgtick._admit((item.run).job_id);
@@ -242,7 +250,7 @@ BEGIN
         SELECT * FROM json_to_recordset(returns) AS r (
             id bigint, ticket bigint, delay float8, progress jsonb, steps json, status text,
             started float8, finished float8, pid integer, message text, sqlstate text, node text,
-            note text, orphan jsonb, untouched boolean)
+            note text, orphan jsonb, untouched boolean, carry json, woken boolean, command text)
     LOOP
         run := f FROM pgtick._flight f WHERE id = item.id AND ticket = item.ticket FOR UPDATE;
         CONTINUE WHEN run.id IS NULL;
@@ -250,8 +258,24 @@ BEGIN
             PERFORM pgtick._record_steps(
                 run.id, run.job_id, run.owner, run.attempt, coalesce(item.node, node_name), item.steps);
         END IF;
+        IF item.progress IS NOT NULL THEN  -- nothing is in doubt
+            UPDATE pgtick._flight
+            SET progress = nullif(item.progress, '{}'), carry = coalesce(item.carry, carry),
+                xid = NULL, pending = NULL, started_at = coalesce(started_at, to_timestamp(item.started))
+            WHERE id = run.id;
+        END IF;
         IF item.orphan IS NOT NULL OR item.untouched AND run.orphan IS NOT NULL THEN
             PERFORM pgtick._orphan(ARRAY[run.id], item.orphan);
+            UPDATE pgtick._flight SET ready_at = clock_timestamp() + make_interval(secs => item.delay)
+            WHERE id = run.id AND item.delay > 0;
+            CONTINUE;
+        END IF;
+        IF run.cancel_reason IS NOT NULL THEN
+            PERFORM pgtick._end(json_build_array(json_build_object(
+                'id', run.id, 'ticket', run.ticket, 'status', 'cancelled', 'message', run.cancel_reason,
+                'pid', item.pid, 'command', item.command, 'node', item.node,
+                'calls', coalesce(item.progress, run.progress) -> 'calls',
+                'rows', coalesce(item.progress, run.progress) -> 'rows')), node_name);
             CONTINUE;
         END IF;
         IF item.status IS NOT NULL THEN  -- the attempt is over
@@ -261,21 +285,17 @@ BEGIN
                 coalesce(item.node, node_name), coalesce(item.pid, run.pid), item.message, item.sqlstate);
         END IF;
         UPDATE pgtick._flight f
-        SET state = 'ready', node_id = NULL, ticket = NULL, holds = NULL, pid = NULL, xid = NULL,
-            pending = NULL, orphan = NULL, nudge = NULL, message = item.note,
+        SET state = 'ready', node_id = NULL, ticket = NULL, holds = NULL, pid = NULL,
+            orphan = NULL, nudge = NULL, message = item.note,
             attempt = attempt + (item.status IS NOT NULL)::int,
-            progress = coalesce(item.progress, progress),
-            started_at = CASE WHEN item.status IS NULL
-                              THEN coalesce(started_at, to_timestamp(item.started)) END,
+            started_at = CASE WHEN item.status IS NULL THEN started_at END,
             ready_at = CASE WHEN item.untouched THEN ready_at
-                            WHEN nudge = 'wake' THEN clock_timestamp()
+                            WHEN nudge = 'wake' OR item.woken THEN clock_timestamp()
                             ELSE clock_timestamp() + make_interval(secs => item.delay) END,
             -- With no job left, any node may take it, to end it.
             lane = coalesce((SELECT lane FROM pgtick._job WHERE id = f.job_id), '[0,"",null,null,null]')
         WHERE id = run.id;
-        IF run.cancel_reason IS NOT NULL THEN
-            PERFORM pgtick._end_waiting(ARRAY[run.id], run.cancel_reason, false);
-        ELSIF item.untouched THEN
+        IF item.untouched THEN
             NOTIFY pgtick;
         END IF;
     END LOOP;

@@ -1,18 +1,55 @@
 -- Applying what people have changed and asked for.
 
+-- schedule.timing.Timing, as JSON.
+CREATE OR REPLACE FUNCTION pgtick._timing(j pgtick._job) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    excluded_dates date[];
+BEGIN
+    IF j.calendar IS NOT NULL THEN
+        excluded_dates := dates FROM pgtick._calendar WHERE name = j.calendar;
+    END IF;
+    RETURN CASE WHEN j.id IS NOT NULL THEN json_strip_nulls(json_build_object(
+        'schedule', j.schedule, 'timezone', j.timezone, 'day_rule', j.day_rule,
+        'missed', j.missed, 'missed_grace', date_part('epoch', j.missed_grace),
+        'starts_at', j.starts_at, 'ends_at', j.ends_at,
+        'window_start', j.window_start, 'window_end', j.window_end, 'excluded_dates', excluded_dates
+    )) END;
+END $$;
+
+-- Due times up to then, with the jobs that share each; and the logins that the first will need.
+CREATE OR REPLACE FUNCTION pgtick._due(until timestamptz) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        WITH soon AS MATERIALIZED (
+            SELECT job_id, next_at, timing, delay FROM pgtick._plan
+            WHERE next_at <= until ORDER BY next_at LIMIT 50000
+        ) SELECT json_build_object(
+            'groups', (SELECT json_agg(json_build_array(timing, next_at, jobs)) FROM (
+                SELECT timing COLLATE "C", next_at, array_agg(job_id) AS jobs FROM soon GROUP BY 2, 1
+            ) AS shared),
+            'logins', (SELECT json_agg(json_build_array(pgtick._login(owner, database), runs)) FROM (
+                SELECT j.owner, j.database, count(*) AS runs
+                FROM (SELECT job_id FROM soon WHERE next_at > now() AND delay = '0' LIMIT 200) AS first
+                JOIN pgtick._job j ON j.id = job_id WHERE NOT j.fresh_session
+                GROUP BY 1, 2 ORDER BY 3 DESC
+            ) AS needed)));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgtick._backfills_to_expand() RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN json_agg(json_build_object(
+        'id', b.id, 'from', b.from_time, 'to', b.to_time, 'since', j.since,
+        'timing', pgtick._timing(j)) ORDER BY b.id)
+    FROM pgtick._backfill b LEFT JOIN pgtick._job j ON j.id = b.job_id WHERE b.total IS NULL;
+END $$;
+
 -- What a node needs to work out the next due time of the jobs that have changed.
 CREATE OR REPLACE FUNCTION pgtick._jobs_to_plan(most integer) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     RETURN json_agg(changed) FROM (
         SELECT r.id AS request, r.job_id, j.active, j.since, j.random_pause, j.node,
                extract(epoch FROM j.jitter)::float8 AS jitter,
-               CASE WHEN j.id IS NOT NULL THEN json_strip_nulls(json_build_object(
-                   'schedule', j.schedule, 'timezone', j.timezone, 'day_rule', j.day_rule,
-                   'missed', j.missed, 'missed_grace', extract(epoch FROM j.missed_grace)::float8,
-                   'starts_at', j.starts_at, 'ends_at', j.ends_at,
-                   'window_start', j.window_start, 'window_end', j.window_end,
-                   'excluded_dates', (SELECT dates FROM pgtick._calendar WHERE name = j.calendar)
-               ))::text END AS timing,
+               pgtick._timing(j) AS timing,
                CASE WHEN p.job_id IS NOT NULL THEN to_json(p) END AS old,
                p.kind = 'after' AND (
                    SELECT true FROM pgtick._flight
@@ -124,9 +161,8 @@ BEGIN
             PERFORM pgtick._nudge(job.id, 'wake');
             UPDATE pgtick._flight SET ready_at = clock_timestamp()
             WHERE job_id = job.id AND state = 'ready' AND ready_at > clock_timestamp();
-            UPDATE pgtick._plan SET next_at = clock_timestamp()
-            WHERE job_id = job.id AND kind = 'after' AND next_at > clock_timestamp()
-              AND ended_at >= since;
+            UPDATE pgtick._plan SET ended_at = NULL WHERE job_id = job.id AND kind = 'after';
+            INSERT INTO pgtick._replan (job_id) SELECT job.id WHERE FOUND;
         WHEN 'confirm' THEN
             -- The request names its database, so that it cannot confirm a later copy.
             PERFORM pgtick._thaw() WHERE request.message = pgtick._whereabouts();

@@ -131,6 +131,15 @@ BEGIN
             ) ORDER BY f.ready_at, f.id)
             FROM unnest(taken) AS t (id) JOIN pgtick._flight f USING (id)
             LEFT JOIN pgtick._job j ON j.id = f.job_id),
+        'logins', (
+            SELECT json_agg(pgtick._login(owner, database)) FROM (
+                SELECT DISTINCT f.owner, f.database
+                FROM unnest(taken) AS t (id) JOIN pgtick._flight f USING (id)) AS needed),
+        'backlog', want = 0 AND (SELECT true FROM pgtick._flight
+                                 WHERE state = 'ready' AND ready_at < now() LIMIT 1)
+                   OR ready_next < clock_timestamp(),
+        'chores', (SELECT true FROM pgtick._backfill WHERE total IS NULL ORDER BY id LIMIT 1)
+                  OR (SELECT true FROM pgtick._aftermath ORDER BY job_id LIMIT 1),
         'nudged', nudged, 'paused', paused, 'version', version,
         'ready_next', date_part('epoch', ready_next),
         'due_next', (SELECT date_part('epoch', next_at) FROM pgtick._plan
@@ -143,14 +152,16 @@ CREATE OR REPLACE FUNCTION pgtick._run_details(run pgtick._flight, job pgtick._j
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN json_build_object(
-        'progress', run.progress, 'xid', run.xid::text, 'pending', run.pending, 'orphan', run.orphan,
+        'progress', run.progress, 'carry', run.carry,
+        'xid', run.xid::text, 'pending', run.pending, 'orphan', run.orphan,
         'started', date_part('epoch', run.started_at), 'pid', run.pid,
         'moved', (job.owner, job.database) <> (run.owner, run.database),
         'policy', CASE WHEN job.id IS NOT NULL THEN json_build_object(
         {%- for o in job_options if o.name in run_defaults %}
             '{{ o.name }}', {{ "date_part('epoch', job.%s)" % o.name if o.type == 'interval' else 'job.' + o.name }},
         {%- endfor %}
-            'active', job.active, 'timezone', job.timezone) END,
+            'active', job.active, 'needs', job.needs,
+            'timing', CASE WHEN job.repeat <> 'off' THEN pgtick._timing(job) END) END,
         'steps', CASE WHEN job.needs IS NOT NULL THEN (
             SELECT json_agg(json_build_object(
             {%- for o in step_options if o.name not in ('position', 'active', 'parameters') %}
@@ -166,6 +177,9 @@ END $$;
 CREATE OR REPLACE FUNCTION pgtick._step_parameters(step bigint) RETURNS json
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
+    IF NOT EXISTS (SELECT FROM pgtick._my_step WHERE id = step) THEN
+        RETURN NULL;
+    END IF;
     RETURN coalesce(json_agg(value::text ORDER BY position), '[]') FROM (
         SELECT 0 AS position, parameters AS value FROM pgtick._my_step WHERE id = step
         UNION ALL SELECT position, value FROM pgtick._my_parameter WHERE step_id = step
@@ -186,25 +200,18 @@ BEGIN
     WITH stored AS (
         UPDATE pgtick._flight f
         SET pid = m.pid, started_at = to_timestamp(m.started), xid = m.xid, pending = m.pending,
-            progress = m.progress
+            progress = m.progress, carry = coalesce(m.carry, f.carry)
         FROM json_to_recordset(marks) AS m (
             id bigint, ticket bigint, pid integer, started float8, xid xid8, pending jsonb,
-            progress jsonb, steps json)
+            progress jsonb, carry json, steps json, handler boolean)
         WHERE f.id = m.id AND f.ticket = m.ticket
-          AND (f.cancel_reason IS NULL OR m.pending IS NULL)
+          AND (f.cancel_reason IS NULL OR m.pending IS NULL OR m.handler)
           AND (m.xid IS NULL
-               OR (m.pid, m.xid::xid) IN (SELECT pid, backend_xid FROM pg_stat_get_activity(NULL)))
+               OR concat(m.pid, '/', m.xid::xid)
+                  IN (SELECT concat(pid, '/', backend_xid) FROM pg_stat_get_activity(NULL)))
         RETURNING f.id, CASE WHEN m.steps IS NOT NULL THEN pgtick._record_steps(
             f.id, f.job_id, f.owner, f.attempt, (SELECT name FROM pgtick._node WHERE id = f.node_id),
             m.steps) END
     ) SELECT json_agg(id) INTO accepted FROM stored;
     RETURN coalesce(accepted, '[]');
-END $$;
-
--- committed, aborted or in progress; NULL if this server cannot say.
-CREATE OR REPLACE FUNCTION pgtick._fate(xid xid8) RETURNS text LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN pg_xact_status(xid);
-EXCEPTION WHEN invalid_parameter_value THEN
-    RETURN NULL;
 END $$;

@@ -61,7 +61,7 @@ BEGIN
         UNION ALL VALUES ('pgtick._run_id_seq', 'pgtick._flight'::regclass),
                          ('pgtick._run_id_seq', 'pgtick._history')
     LOOP
-        CONTINUE WHEN item.relation = 'pgtick._step_run'::regclass;  -- unique within a run is enough
+        CONTINUE WHEN item.relation = 'pgtick._step_run'::regclass;  -- its id is no key
         EXECUTE format('SELECT max(id) FROM %s', item.relation) INTO highest;
         PERFORM setval(item.sequence, highest)
         WHERE highest > coalesce(pg_sequence_last_value(item.sequence::regclass), 0);
@@ -148,16 +148,12 @@ BEGIN
     SET heartbeat_at = clock_timestamp(), running = busy, draining = leaving, refusals = refused
     WHERE id = me;
     COMMIT;
-    answer := json_build_object(
-        'nodes', (
-            SELECT json_agg(json_build_object(
-                'id', id, 'name', name, 'beat', heartbeat_at, 'draining', draining,
-                'refusals', refusals,
-                'connected', id = me OR format('pgtick node %s', id) IN (
-                    SELECT application_name FROM pg_stat_get_activity(NULL))))
-            FROM pgtick._node),
-        'backfill', (SELECT true FROM pgtick._backfill WHERE total IS NULL LIMIT 1),
-        'aftermath', (SELECT true FROM pgtick._aftermath LIMIT 1));
+    answer := json_agg(json_build_object(
+        'id', id, 'name', name, 'beat', heartbeat_at, 'draining', draining, 'allow', allow,
+        'refusals', refusals,
+        'connected', id = me OR format('pgtick node %s', id) IN (
+            SELECT application_name FROM pg_stat_get_activity(NULL))
+    )) FROM pgtick._node;
 END $$;
 
 -- Removes a node that has stopped, or that another has judged dead by its last heartbeat.
@@ -174,7 +170,7 @@ BEGIN
         UPDATE pgtick._site SET last_heartbeat_at = greatest(last_heartbeat_at, node.heartbeat_at);
         PERFORM pgtick._orphan(
             ARRAY(SELECT id FROM pgtick._flight WHERE node_id = gone),
-            jsonb_build_object('node', node.name, 'why', why, 'sessions', format('pgtick %s.%%', gone)));
+            jsonb_build_object('node', node.name, 'why', why, 'sessions', format('^pgtick %s[.]', gone)));
     END IF;
     COMMIT;
 END $$;

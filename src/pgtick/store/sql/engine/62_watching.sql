@@ -76,8 +76,7 @@ BEGIN
     ), explained AS MATERIALIZED (
         SELECT runs, coalesce(pgtick._obstacle(lane::jsonb), (
             SELECT min(why) FROM pgtick._node, LATERAL (
-                SELECT min(refusal ->> 2) FROM jsonb_array_elements(refusals) AS refusal
-                WHERE (refusal ->> 0, refusal ->> 1) = (lane::json ->> 0, lane::json ->> 1)
+                SELECT refusals ->> format('%s/%s', lane::json ->> 0, lane::json ->> 1)
             ) AS refused (why) HAVING count(why) = count(*))) AS obstacle
         FROM waiting WHERE NOT pgtick._leaves_copy(site, lane::jsonb)
     )

@@ -15,7 +15,7 @@ CREATE TABLE pgtick._node (
     heartbeat_at timestamptz NOT NULL,
     running integer NOT NULL DEFAULT 0,
     draining boolean NOT NULL DEFAULT false,
-    refusals jsonb NOT NULL DEFAULT '[]'  -- [owner's oid, database, why it cannot log in there]
+    refusals jsonb NOT NULL DEFAULT '{}'  -- for "owner's oid/database", why it cannot log in there
 ) WITH (fillfactor = 20);
 
 CREATE TABLE pgtick._plan (

@@ -1,0 +1,68 @@
+"""The due times just ahead, read early so that a turn can fire them on the dot."""
+
+import logging
+import random
+from datetime import UTC, datetime
+from typing import Any
+
+from pgtick.engine.run import Json
+from pgtick.schedule import planning
+from pgtick.schedule.grammar import ScheduleError
+
+logger = logging.getLogger(__name__)
+
+_FIRST_BATCH = 200  # small, so that the first runs of a burst need not wait for the rest
+_BATCH = 1000
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self._entries: list[tuple[float, datetime, str, list[int]]] = []  # the earliest last
+        self._batch = _FIRST_BATCH
+
+    @property
+    def earliest(self) -> float | None:
+        return self._entries[-1][0] if self._entries else None
+
+    def replace(self, groups: list[Any]) -> None:
+        entries = []
+        for timing, text, jobs in groups:
+            due = datetime.fromisoformat(text)
+            for start in range(0, len(jobs), _FIRST_BATCH):
+                entries.append((due.timestamp(), due, timing, jobs[start : start + _FIRST_BATCH]))
+        random.shuffle(entries)  # so that nodes do not all try for the same jobs
+        self._entries = sorted(entries, key=lambda entry: -entry[0])
+
+    def forget_before(self, due_next: float | None) -> None:
+        """Another node has fired these."""
+        while self._entries and (due_next is None or self._entries[-1][0] < due_next - 1e-6):
+            self._entries.pop()
+
+    def ripe(self, now: float) -> list[Json]:
+        groups: list[Json] = []
+        room = self._batch
+        while self._entries and self._entries[-1][0] <= now and room > 0:
+            _, due, timing, jobs = self._entries.pop()
+            room -= len(jobs)
+            try:
+                group = planning.fire(timing, due, max(due, datetime.fromtimestamp(now, UTC)))
+            except ScheduleError as error:
+                logger.error("jobs %s cannot be scheduled: %s", jobs, error)
+                group = {"timing": timing, "due": due, "runs": []}
+            groups.append(group | {"jobs": jobs})
+        self._batch = _BATCH if groups else _FIRST_BATCH
+        return groups
+
+
+def make_plans(changed: list[Json], now: datetime) -> list[Json]:
+    plans: dict[int, Json] = {}
+    for job in changed:
+        if job["job_id"] not in plans:
+            try:
+                plan = planning.make_plan(job, now)
+            except ScheduleError as error:
+                logger.error("job %d cannot be scheduled: %s", job["job_id"], error)
+                plan = planning.no_plan(job)
+            plans[job["job_id"]] = plan | {"requests": []}
+        plans[job["job_id"]]["requests"].append(job["request"])
+    return list(plans.values())
