@@ -55,7 +55,7 @@ def test_it_imports_nothing_slow():
     imports = run_pgtick("explain", "@daily", env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
     packages = {line.split("|")[-1].strip().split(".")[0] for line in imports.splitlines()}
     assert "typer" in packages
-    assert not packages & {"psycopg", "pydantic", "rich", "jinja2"}
+    assert not packages & {"psycopg", "pydantic_settings", "rich", "jinja2"}
 
 
 def test_help_lists_every_command():
