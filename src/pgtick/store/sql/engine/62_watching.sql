@@ -61,28 +61,24 @@ BEGIN
       AND now() - f.started_at > greatest(3 * past.usual, 2 * past.longest);
 END $$;
 
+-- A pause is deliberate, and a copy has an alert of its own.
 CREATE OR REPLACE FUNCTION pgtick._watch_stuck(patience interval) RETURNS void
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
     site pgtick._site := s FROM pgtick._site s;
-    noticed bigint;
+    waiting record;
 BEGIN
-    WITH waiting AS (
-        SELECT lane, array_agg(id) AS runs FROM pgtick._flight f
-        WHERE state = 'ready' AND ready_at < now() - patience
-          AND NOT (SELECT paused FROM pgtick._installation)
-          AND NOT EXISTS (SELECT FROM pgtick._incident WHERE job_id = f.job_id AND kind = 'stuck')
-        GROUP BY lane
-    ), explained AS MATERIALIZED (
-        SELECT runs, coalesce(pgtick._obstacle(lane::jsonb), (
-            SELECT min(why) FROM pgtick._node, LATERAL (
-                SELECT refusals ->> format('%s/%s', lane::json ->> 0, lane::json ->> 1)
-            ) AS refused (why) HAVING count(why) = count(*))) AS obstacle
-        FROM waiting WHERE NOT pgtick._leaves_copy(site, lane::jsonb)
-    )
-    SELECT count(pgtick._notice(j, 'stuck', f.id, format(
-        'waiting since %s: %s', date_trunc('second', f.ready_at), obstacle)))
-    INTO noticed
-    FROM explained, unnest(runs) AS run (id) JOIN pgtick._flight f USING (id)
-    JOIN pgtick._job j ON j.id = f.job_id WHERE obstacle IS NOT NULL;
+    FOR waiting IN
+        SELECT lane, pgtick._obstacle(lane::jsonb) AS obstacle FROM (
+            SELECT DISTINCT lane FROM pgtick._flight
+            WHERE state = 'ready' AND ready_at < now() - patience
+        ) AS lanes WHERE NOT (SELECT paused FROM pgtick._installation)
+    LOOP
+        CONTINUE WHEN waiting.obstacle IS NULL OR pgtick._leaves_copy(site, waiting.lane::jsonb);
+        PERFORM pgtick._notice(j, 'stuck', f.id, format(
+            'waiting since %s: %s', date_trunc('second', f.ready_at), waiting.obstacle))
+        FROM pgtick._flight f JOIN pgtick._job j ON j.id = f.job_id
+        WHERE f.state = 'ready' AND f.lane = waiting.lane AND f.ready_at < now() - patience
+          AND NOT EXISTS (SELECT FROM pgtick._incident WHERE job_id = f.job_id AND kind = 'stuck');
+    END LOOP;
 END $$;
