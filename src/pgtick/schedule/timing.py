@@ -100,6 +100,12 @@ class Timing:
             yield only
         yield from map(to_instant, self._walk(to_micros(start), to_micros(end) + 1))
 
+    def count_between(self, start: datetime, end: datetime) -> int:
+        """How many due times `between` gives, without walking through them."""
+        if self._series is None:
+            return len(list(self.between(start, end)))
+        return self._count(to_micros(start), to_micros(end) + 1)
+
     def catch_up(self, due: datetime, now: datetime) -> CatchUp:
         """Sort the stored due time, and all since then up to `now`, into runs and misses."""
         if self._series is None:

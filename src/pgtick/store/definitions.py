@@ -22,7 +22,7 @@ _INSTANTS = [option.name for option in JOB_OPTIONS if option.type == "timestampt
 
 
 def read(connection: Connection, job_id: int) -> Row:
-    return _for_people(_stored(connection, job_id))
+    return _for_people(read_with_passwords(connection, job_id))
 
 
 def read_many(connection: Connection, ids: Sequence[int] | None = None) -> list[Row]:
@@ -55,9 +55,9 @@ def save(connection: Connection, definition: Mapping[str, Any]) -> int:
             return _save(connection, given)
     except psycopg.DataError:
         # The server's message names the value, but not the option.
-        _check_types(connection, given, JOB_OPTIONS)
+        check_types(connection, given, JOB_OPTIONS)
         for step in given.get("steps", []):
-            _check_types(connection, step, STEP_OPTIONS)
+            check_types(connection, step, STEP_OPTIONS)
         raise
 
 
@@ -66,7 +66,7 @@ def _save(connection: Connection, definition: Row) -> int:
     if given.get("id") is not None:
         lock = "SELECT FROM pgtick._my_job WHERE id = %s FOR NO KEY UPDATE"
         connection.execute(lock, [given["id"]])
-        stored = _stored(connection, given["id"])
+        stored = read_with_passwords(connection, given["id"])
     if "owner" in given:
         query = "SELECT quote_ident(coalesce(%s, current_user))"
         given["owner"] = value(connection, query, [given["owner"]])
@@ -74,7 +74,7 @@ def _save(connection: Connection, definition: Row) -> int:
         if given.get(name) is not None:
             given[name] = instant(connection, given[name], (stored | given).get("timezone"))
     if "steps" in given:
-        given["steps"] = _restored_steps(given["steps"], stored.get("steps", []))
+        given["steps"] = restored_steps(given["steps"], stored.get("steps", []))
     return int(value(connection, "SELECT pgtick._save(%s::jsonb)", [_json(given)]))
 
 
@@ -90,26 +90,27 @@ def _select(connection: Connection, ids: Sequence[int] | None) -> list[Row]:
     return [each["job"] for each in found]
 
 
-def _stored(connection: Connection, job_id: int) -> Row:
+def read_with_passwords(connection: Connection, job_id: int) -> Row:
     if found := _select(connection, [job_id]):
         return found[0]
     raise NotFound(f"job {job_id} does not exist")
 
 
 def _for_people(job: Row) -> Row:
-    steps = [
-        _map_passwords(
-            {key: step[key] for key in _STEP_KEYS},
-            {},
-            lambda text, _: redact.redact_connection(text),
-            lambda parameter, _: redact.redact_parameter(parameter),
-        )
-        for step in job["steps"]
-    ]
+    steps = [without_passwords({key: step[key] for key in _STEP_KEYS}) for step in job["steps"]]
     return {key: job[key] for key in _JOB_KEYS} | {"steps": steps}
 
 
-def _restored_steps(steps: list[Row], stored: list[Row]) -> list[Row]:
+def without_passwords(step: Row) -> Row:
+    return _map_passwords(
+        step,
+        {},
+        lambda text, _: redact.redact_connection(text),
+        lambda parameter, _: redact.redact_parameter(parameter),
+    )
+
+
+def restored_steps(steps: list[Row], stored: list[Row]) -> list[Row]:
     """Pairs steps with stored ones as pgtick._save_steps does: by id, else by place."""
     by_id = any("id" in step for step in steps)
     old = {step["id"] if by_id else place: step for place, step in enumerate(stored)}
@@ -152,7 +153,7 @@ def _with_defaults(given: Mapping[str, Any], options: Iterable[Option], keys: Se
     return {**given, **reset}
 
 
-def _check_types(connection: Connection, given: Row, options: Iterable[Option]) -> None:
+def check_types(connection: Connection, given: Row, options: Iterable[Option]) -> None:
     for option in options:
         if given.get(option.name) is not None:
             query = f"SELECT * FROM jsonb_to_record(%s::jsonb) AS given (value {option.type})"
