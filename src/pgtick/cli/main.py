@@ -20,6 +20,7 @@ COMMANDS = {
     "install": "install:install",
     "uninstall": "install:uninstall",
     "timetable": "timetable:timetable",
+    "console": "console:console",
     "demo": "demo:demo",
     "jobs": "jobs:list_jobs",
     "runs": "show:list_runs",

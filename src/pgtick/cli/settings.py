@@ -20,6 +20,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from pgtick.console.settings import ConsoleSettings, ServerSettings
 from pgtick.engine.upkeep.settings import Channel, UpkeepSettings, parse_address, require_http
 from pgtick.errors import UserError
 from pgtick.schedule.grammar import Interval, ScheduleError, parse
@@ -86,6 +87,9 @@ class Settings(BaseSettings):
     ping_every: Annotated[Seconds, Field(ge=1)] = UpkeepSettings.ping_every
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    console: ConsoleSettings = ConsoleSettings()
+    servers: dict[str, ServerSettings] = {}
 
     @classmethod
     def settings_customise_sources(

@@ -1,0 +1,1 @@
+"""The two kinds of scheduler that the console manages, behind one interface."""
