@@ -158,6 +158,8 @@ async def _handle_failure(attempt: Attempt) -> None:
         for session in attempt.sessions:
             session.close()
         try:
+            if attempt.records:  # so that it can read what failed
+                await attempt.fence(None)
             await Chain(attempt, [Step(policy.on_error, name="on_error")], conclude).run()
             return
         except Exception as error:
