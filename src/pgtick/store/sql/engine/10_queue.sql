@@ -183,7 +183,9 @@ BEGIN
             IF due < site.copy_seen_at THEN  -- the original may have run it
                 run := pgtick._add_run(job, due, 'catch_up');
                 UPDATE pgtick._flight SET state = 'frozen' WHERE job_id = job.id AND id >= run;
-            ELSIF item.origin = 'catch_up' OR item.kind NOT IN ('cron', 'interval') THEN
+            ELSIF (item.origin = 'catch_up' OR item.kind NOT IN ('cron', 'interval'))
+                AND (job.overlap, job.max_parallel) <> ('allow', 0)
+            THEN
                 PERFORM pgtick._add_run(job, due, item.origin, item.delay);  -- never dropped
             ELSE
                 PERFORM pgtick._offer(job, due, item.delay, previous);
