@@ -1,5 +1,7 @@
 """The tables and functions of schema timetable, with no node running."""
 
+import subprocess
+
 import pytest
 from psycopg import errors
 
@@ -243,3 +245,14 @@ def test_an_upgrade_can_replay_the_dialect(pg):
     pg.sql("SELECT timetable.add_job('j', NULL, 'SELECT 1')")
     pg.sql(script.render(VERSION, DIALECTS))
     assert pg.one("SELECT timetable.add_job('k', NULL, 'SELECT 1')") == 2
+
+
+def test_chains_can_be_written_after_a_dump_and_restore(pg):
+    pg.sql("SELECT timetable.add_job('j', NULL, 'NoOp', job_kind => 'BUILTIN')")
+    copy = pg.new_database()
+    dump = subprocess.check_output([pg.server.binaries / "pg_dump", "-Fc", pg.dsn])
+    subprocess.run(
+        [pg.server.binaries / "pg_restore", "-e", "-d", copy.dsn], input=dump, check=True
+    )
+    assert copy.sql(SPELLED) == [("j", None, None, 0)]
+    assert copy.one("SELECT timetable.add_task(kind, 'Log', task_id) FROM timetable.task") == 2

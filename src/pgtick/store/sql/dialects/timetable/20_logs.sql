@@ -5,9 +5,12 @@ SELECT job_id AS chain_id, step_id AS task_id, run_id AS txid, started_at AS las
        finished_at AS finished, (SELECT pid::bigint FROM pgtick._history WHERE id = s.run_id) AS pid,
        CASE status WHEN 'succeeded' THEN 0 ELSE coalesce(nullif(exit_status, 0), -1) END AS returncode,
        ignore_error, upper(kind COLLATE "C")::timetable.command_kind AS kind, command,
-       nullif(CASE status
-           WHEN 'succeeded' THEN btrim(coalesce(output, message), E' \t\r\n')
-           WHEN 'rolled_back' THEN 'rolled back'
+       nullif(CASE
+           WHEN status = 'rolled_back' THEN 'rolled back'
+           WHEN (status, kind) = ('succeeded', 'sql') THEN CASE  -- pgtick keeps "2 rows", not the tag
+               WHEN command ~* '^\s*select' THEN regexp_replace(message, '^(\d+) rows?$', 'SELECT \1')
+               ELSE message END
+           WHEN status = 'succeeded' THEN btrim(coalesce(output, message), E' \t\r\n')
            ELSE concat_ws(E'\n', nullif(btrim(output, E' \t\r\n'), ''), message)
        END, '') AS output,
        node AS client_name, coalesce(parameters, '') AS params
