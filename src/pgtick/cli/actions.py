@@ -31,23 +31,30 @@ def run_now(
             print_json(runs.read(connection, run_id)) if json else say(f"Queued run {run_id}.")
             warn_of_standstill(connection)
             return
-        run = _wait_for_run(connection, run_id)
+        run = _wait_for_loops(connection, run_id)
     print_json(run) if json else print_run(run)
     if run["status"] != "succeeded":
         raise typer.Exit(1)
 
 
-def _wait_for_run(connection: Connection, run_id: int) -> Row:
-    told = None
+def _wait_for_loops(connection: Connection, run_id: int) -> Row:
+    """Wait for a run and the loops beside it. Give the first that went wrong, else itself."""
     try:
-        for _ in _polls():
-            if (run := runs.read(connection, run_id))["status"] not in runs.UNFINISHED:
-                break
-            if run["message"] not in (None, told):
-                warn(f"Run {run_id} is waiting: {(told := run['message'])}")
+        warn_of_standstill(connection)
+        ended = [_wait_for_run(connection, each) for each in runs.side_by_side(connection, run_id)]
     except KeyboardInterrupt:
         warn(f"\nRun {run_id} goes on. To end it: pgtick cancel {run_id}")
         raise
+    return min(ended, key=lambda run: run["status"] == "succeeded")
+
+
+def _wait_for_run(connection: Connection, run_id: int) -> Row:
+    told = None
+    for _ in _polls():
+        if (run := runs.read(connection, run_id))["status"] not in runs.UNFINISHED:
+            break
+        if run["message"] not in (None, told):
+            warn(f"Run {run_id} is waiting: {(told := run['message'])}")
     return run
 
 

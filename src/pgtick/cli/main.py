@@ -1,5 +1,6 @@
 """The `pgtick` command: finds the subcommand, and turns errors into a line or two."""
 
+import io
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
@@ -106,6 +107,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     try:
         app(prog_name="pgtick")
     except Exception as error:

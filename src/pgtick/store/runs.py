@@ -62,6 +62,14 @@ def run_now(connection: Connection, job_id: int, delay: str | timedelta = "0") -
     return int(value(connection, query, [job_id, delay]))
 
 
+def side_by_side(connection: Connection, run_id: int) -> list[int]:
+    """A run and the later ones that were made with it, one for each of its job's `loops`."""
+    run = read(connection, run_id)
+    query = """SELECT id FROM pgtick.run WHERE job_id = %(job_id)s AND id > %(id)s
+               AND scheduled_at = %(scheduled_at)s AND origin = %(origin)s ORDER BY id"""
+    return [run_id, *(other["id"] for other in rows(connection, query, run))]
+
+
 def cancel(connection: Connection, run_id: int) -> bool:
     """Ask the nodes to cancel a run. False if it is not queued or running."""
     return bool(value(connection, "SELECT pgtick.cancel(%s)", [run_id]))
