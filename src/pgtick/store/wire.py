@@ -18,6 +18,7 @@ Statement = bytes | tuple[bytes, Parameters | None]
 Sink = Callable[[PGresult], None]
 
 _CHUNK_ROWS = 32  # held at once, whatever their size
+_LOOK_SECONDS = 0.25
 _SYNC = ExecStatus.PIPELINE_SYNC.value
 _ERROR = ExecStatus.FATAL_ERROR.value
 _ABORTED = ExecStatus.PIPELINE_ABORTED.value
@@ -65,6 +66,7 @@ class Wire:
         self._libpq.notice_handler = self._notice
         self._libpq.enter_pipeline_mode()
         self._loop.add_reader(self._socket, self._read)
+        self._loop.call_later(_LOOK_SECONDS, self._look)
 
     def send(
         self, statements: Sequence[Statement], sink: Sink | None = None, streamed: range = _NONE
@@ -135,6 +137,12 @@ class Wire:
             self.close()
         else:
             self._read()  # libpq reads while it writes, which the socket will not announce
+
+    def _look(self) -> None:
+        """uvloop drops the reader of a connection that was reset, without calling it."""
+        if not self.closed:
+            self._loop.call_later(_LOOK_SECONDS, self._look)
+            self._read()
 
     def _read(self) -> None:
         libpq = self._libpq
