@@ -1,6 +1,9 @@
 """Alerts from real nodes to real mail and web servers."""
 
+import socket
 import threading
+
+import psutil
 
 from support import wait_for
 from support.http import Reply
@@ -98,11 +101,28 @@ def test_another_node_sends_what_a_killed_one_was_sending(pg, web, channels):
     first = pg.node(env=env)
     fail(pg, "a")
     assert arrived.wait(20)
+    lease = pg.one("SELECT free_at FROM pgtick._channel")
+    pg.node(env=env)
+    pg.wait("SELECT free_at > %s FROM pgtick._channel", [lease])
+    assert len(web.requests) == 1
     del web.replies["/"]
     first.kill()
-    pg.node(env=env)
     pg.wait("SELECT status = 'sent' FROM pgtick.alert_delivery", timeout=40)
     assert received(web) == [("failure", "a")] * 2
+
+
+def test_a_node_stops_without_waiting_for_a_silent_mail_server(pg, channels):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        url = f"mailto://127.0.0.1:{silent.getsockname()[1]}?from=a@a.test&to=b@a.test"
+        node = pg.node(env=channels(mail={"url": url}))
+        fail(pg, "a")
+        with silent.accept()[0]:
+            [sender] = psutil.Process(node.pid).children()
+            assert "a.test" not in " ".join(sender.cmdline())
+            assert node.stop() == 0
+            assert not sender.is_running()
+    assert pg.sql("SELECT status, attempts FROM pgtick.alert_delivery") == [("pending", 0)]
 
 
 def test_a_flood_is_one_mail_and_a_few_requests(pg, web, smtp, channels):

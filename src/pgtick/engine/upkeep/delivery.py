@@ -68,6 +68,7 @@ async def _send(
         return "failed" if error.final else "pending", str(error)
     finally:
         sending.cancel()
+        await asyncio.wait([sending])  # for it to end its child process
     log.info('channel "%s" took %s', batch.channel, what)
     return "sent", None
 

@@ -1,6 +1,7 @@
 """Requests to the URLs in a node's settings. No error shows one: a URL is often a password."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,8 @@ def _client() -> "httpx2.AsyncClient":
     """Blocks, to load the library and the certificates."""
     import httpx2
 
+    for name in ("httpx2", "httpcore2"):  # They log URLs, whoever set the log up.
+        logging.getLogger(name).setLevel(logging.WARNING)
     return httpx2.AsyncClient(timeout=None, headers={"User-Agent": "pgtick"})
 
 
