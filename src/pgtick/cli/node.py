@@ -77,13 +77,14 @@ def run(
     start_logging(settings.log_format, settings.log_level)
 
     from pgtick.engine.node import run_node
-    from pgtick.engine.upkeep import channels
 
-    channels.check(settings.channels)
     raise typer.Exit(run_node(node_settings(settings)))
 
 
 def node_settings(settings: Settings) -> NodeSettings:
+    from pgtick.engine.upkeep import channels
+
+    channels.check(settings.channels)
     return NodeSettings(
         dsn=settings.dsn,
         name=settings.name,
