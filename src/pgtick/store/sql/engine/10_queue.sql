@@ -149,16 +149,17 @@ BEGIN
         ), moved AS (
             UPDATE pgtick._plan p
             SET next_at = CASE WHEN j.since = p.since THEN g.next END,
+                previous_at = p.last_at,
                 stalled_at = CASE WHEN j.since = p.since THEN NULL ELSE g.due END,
                 last_at = CASE WHEN j.since = p.since THEN greatest(p.last_at, g.last) ELSE p.last_at END
             FROM planned g CROSS JOIN unnest(g.jobs) AS listed (id)
-            JOIN pgtick._plan was ON was.job_id = listed.id
-            LEFT JOIN pgtick._job j ON j.id = listed.id
-            WHERE p.ctid = was.ctid AND p.next_at IS NOT DISTINCT FROM g.due AND p.timing = g.timing
-            RETURNING p.job_id, p.delay, p.kind, was.last_at AS previous, j.since = p.since AS current,
+            LEFT JOIN pgtick._job j ON pgtick._probe(j.id, listed.id)
+            WHERE pgtick._probe(p.job_id, listed.id)
+              AND p.next_at IS NOT DISTINCT FROM g.due AND p.timing = g.timing
+            RETURNING p.job_id, p.delay, p.kind, p.previous_at AS previous, j.since = p.since AS current,
                 g.runs, g.origin, g.missed, j.name, j.owner, j.database, j.lane,
                 g.on_time AND j.loops = 1 AND j.max_parallel > 0
-                AND (was.last_at IS NULL OR was.last_at < g.due)
+                AND (p.previous_at IS NULL OR p.previous_at < g.due)
                 AND (SELECT true FROM pgtick._flight WHERE job_id = p.job_id LIMIT 1) IS NULL AS idle
         ), added AS (  -- the usual case, in bulk
             INSERT INTO pgtick._flight

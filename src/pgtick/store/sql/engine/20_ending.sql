@@ -31,25 +31,26 @@ DECLARE
     child pgtick._job;
 BEGIN
     IF run.status <> 'succeeded' THEN
-        DELETE FROM pgtick._met m USING pgtick._dependency d
-        WHERE d.parent_id = parent.id AND (m.job_id, m.parent_id) = (d.job_id, d.parent_id);
+        DELETE FROM pgtick._met WHERE parent_id = parent.id AND job_id = ANY (ARRAY(
+            SELECT job_id FROM pgtick._dependency WHERE parent_id = parent.id));
         INSERT INTO pgtick._history (
             id, job_id, job_name, owner, owner_name, database, origin, attempt, status, message,
             scheduled_at, finished_at)
         WITH RECURSIVE below (id) AS (
             SELECT parent.id
-            UNION SELECT d.job_id FROM below JOIN pgtick._dependency d ON d.parent_id = below.id
+            UNION SELECT d.job_id FROM below
+                  JOIN pgtick._dependency d ON pgtick._probe(d.parent_id, below.id)
         )
         SELECT nextval('pgtick._run_id_seq'), j.id, j.name, j.owner, j.owner_name, j.database,
                'dependency', 0, 'skipped',
                format('it depends on "%s", whose run %s ended as %s', parent.name, run.id, run.status),
                run.scheduled_at, clock_timestamp()
-        FROM below JOIN pgtick._job j USING (id)
+        FROM below JOIN pgtick._job j ON pgtick._probe(j.id, below.id)
         WHERE j.id <> parent.id AND j.active AND j.history <> 'none';
         RETURN;
     END IF;
     FOR child IN
-        SELECT j.* FROM pgtick._dependency d JOIN pgtick._job j ON j.id = d.job_id
+        SELECT j.* FROM pgtick._dependency d JOIN pgtick._job j ON pgtick._probe(j.id, d.job_id)
         WHERE d.parent_id = parent.id AND j.active
     LOOP
         INSERT INTO pgtick._met VALUES (child.id, parent.id) ON CONFLICT DO NOTHING;
@@ -162,7 +163,7 @@ BEGIN
                 command text, message text, sqlstate text, output text, notices text, calls bigint,
                 rows bigint, node text, steps json, interrupted boolean, special boolean, history text,
                 ignored text, woken boolean)
-            WHERE f.id = e.id AND f.ticket IS NOT DISTINCT FROM e.ticket
+            WHERE pgtick._probe(f.id, e.id) AND f.ticket IS NOT DISTINCT FROM e.ticket
             RETURNING ROW(
                 f.id, f.job_id, f.scheduled_at, coalesce(to_timestamp(e.started), f.started_at),
                 coalesce(to_timestamp(e.finished), clock_timestamp()), f.owner, f.attempt,

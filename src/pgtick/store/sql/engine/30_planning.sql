@@ -30,7 +30,7 @@ BEGIN
             'logins', (SELECT json_agg(json_build_array(pgtick._login(owner, database), runs)) FROM (
                 SELECT j.owner, j.database, count(*) AS runs
                 FROM (SELECT job_id FROM soon WHERE next_at > now() AND delay = '0' LIMIT 200) AS first
-                JOIN pgtick._job j ON j.id = job_id WHERE NOT j.fresh_session
+                JOIN pgtick._job j ON pgtick._probe(j.id, job_id) WHERE NOT j.fresh_session
                 GROUP BY 1, 2 ORDER BY 3 DESC
             ) AS needed)));
 END $$;
@@ -57,8 +57,8 @@ BEGIN
                CASE WHEN j.node IS NULL THEN pg_postmaster_start_time()
                     ELSE (SELECT max(started_at) FROM pgtick._node WHERE name = j.node) END AS booted_at
         FROM (SELECT * FROM pgtick._replan ORDER BY id LIMIT most) AS r
-        LEFT JOIN pgtick._job j ON j.id = r.job_id
-        LEFT JOIN pgtick._plan p ON p.job_id = r.job_id
+        LEFT JOIN pgtick._job j ON pgtick._probe(j.id, r.job_id)
+        LEFT JOIN pgtick._plan p ON pgtick._probe(p.job_id, r.job_id)
     ) AS changed;
 END $$;
 
@@ -76,7 +76,7 @@ BEGIN
                 requests bigint[], job_id bigint, next_at timestamptz, last_at timestamptz,
                 since timestamptz, delay float8, kind text, timing text, missed json,
                 old_next_at timestamptz, old_last_at timestamptz, old_ended_at timestamptz)
-            LEFT JOIN pgtick._plan p USING (job_id)
+            LEFT JOIN pgtick._plan p ON pgtick._probe(p.job_id, n.job_id)
             WHERE (p.next_at, p.last_at, p.ended_at)
                       IS NOT DISTINCT FROM (n.old_next_at, n.old_last_at, n.old_ended_at)
               AND (SELECT true FROM pgtick._replan WHERE id = n.requests[cardinality(n.requests)])

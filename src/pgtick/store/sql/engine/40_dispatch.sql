@@ -129,12 +129,11 @@ BEGIN
                         IS NOT DISTINCT FROM ({{ run_defaults.values() | map('literal') | join(', ') }})
                 ) IS NOT TRUE THEN pgtick._run_details(f, j) END
             ) ORDER BY f.ready_at, f.id)
-            FROM unnest(taken) AS t (id) JOIN pgtick._flight f USING (id)
-            LEFT JOIN pgtick._job j ON j.id = f.job_id),
+            FROM pgtick._flight f LEFT JOIN pgtick._job j ON pgtick._probe(j.id, f.job_id)
+            WHERE f.id = ANY (taken)),
         'logins', (
             SELECT json_agg(pgtick._login(owner, database)) FROM (
-                SELECT DISTINCT f.owner, f.database
-                FROM unnest(taken) AS t (id) JOIN pgtick._flight f USING (id)) AS needed),
+                SELECT DISTINCT owner, database FROM pgtick._flight WHERE id = ANY (taken)) AS needed),
         'backlog', want = 0 AND (SELECT true FROM pgtick._flight
                                  WHERE state = 'ready' AND ready_at < now() LIMIT 1)
                    OR ready_next < clock_timestamp(),
@@ -204,7 +203,7 @@ BEGIN
         FROM json_to_recordset(marks) AS m (
             id bigint, ticket bigint, pid integer, started float8, xid xid8, pending jsonb,
             progress jsonb, carry json, steps json, handler boolean)
-        WHERE f.id = m.id AND f.ticket = m.ticket
+        WHERE pgtick._probe(f.id, m.id) AND f.ticket = m.ticket
           AND (f.cancel_reason IS NULL OR m.pending IS NULL OR m.handler)
           AND (m.xid IS NULL
                OR concat(m.pid, '/', m.xid::xid)

@@ -120,7 +120,7 @@ BEGIN
 
     kept := ARRAY(
         SELECT f.id FROM json_to_recordset(in_hand) AS h (id bigint, ticket bigint)
-        JOIN pgtick._flight f USING (id, ticket));
+        JOIN pgtick._flight f ON pgtick._probe(f.id, h.id) AND f.ticket = h.ticket);
     PERFORM pgtick._orphan(
         ARRAY(SELECT id FROM pgtick._flight WHERE node_id = node.id AND id <> ALL (kept)),
         jsonb_build_object('node', node.name, 'why', 'its node lost the database'));

@@ -22,6 +22,7 @@ CREATE TABLE pgtick._plan (
     job_id bigint PRIMARY KEY,
     next_at timestamptz,
     last_at timestamptz,      -- the latest due time accounted for
+    previous_at timestamptz,  -- last_at before that
     stalled_at timestamptz,   -- a due time that came while a change to the job was unapplied
     ended_at timestamptz,     -- when the last run of an @after job ended
     since timestamptz NOT NULL,  -- job.since as planned for
