@@ -45,7 +45,9 @@ def console(
     # Otherwise --dsn would be a way round a server's marks, taken by accident.
     if dsn and settings.servers:
         raise UserError("the settings name the console's servers, so it takes no --dsn")
-    servers = settings.servers or {"default": ServerSettings(dsn=settings.dsn)}
+    servers = settings.servers or {
+        parse_dsn(settings.dsn).get("dbname") or "PostgreSQL": ServerSettings(dsn=settings.dsn)
+    }
     for server in servers.values():
         parse_dsn(server.dsn)
 

@@ -1,8 +1,6 @@
 """Draws a template, with what every page needs."""
 
-import json
 from datetime import datetime
-from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -28,8 +26,8 @@ _templates.filters |= {
     "duration": wording.duration,
     "option_text": wording.option_text,
     "sentence": wording.sentence,
+    "label": lambda name: name.replace("_", " ").capitalize(),
     "number": "{:,}".format,
-    "json": partial(json.dumps, ensure_ascii=False),
 }
 
 

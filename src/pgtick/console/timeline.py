@@ -1,4 +1,4 @@
-"""How many runs began, or will be due, in each quarter-hour around now."""
+"""How many jobs ran, or will be due, in each quarter-hour around now."""
 
 import time
 from collections import Counter
@@ -21,14 +21,16 @@ _FORECAST_CPU_SECONDS = 0.05
 
 class Slot(BaseModel):
     index: int = Field(description="Steps since the timeline's start")
+    jobs_run: int = 0
     runs: int = 0
     failed: int = 0
-    due: int = 0
+    jobs_due: int = 0
     at_least: bool = Field(default=False, description="Counting stopped at `runs`")
 
     @property
-    def total(self) -> int:
-        return self.runs + self.due
+    def jobs(self) -> int:
+        """Not runs: one job that is due every second would hide any pile-up."""
+        return max(self.jobs_run, self.jobs_due)
 
 
 class Lane(BaseModel):
@@ -63,9 +65,9 @@ class Timeline(BaseModel):
 
     def pile_ups(self) -> list[Slot]:
         """The busiest slots ahead, if they stand well above the usual."""
-        ahead = sorted(self.slots[STEPS_A_DAY:], key=lambda slot: -slot.due)
-        usual = ahead[len(ahead) // 2].due
-        return [slot for slot in ahead[:5] if slot.due >= max(usual * 1.5, usual + 3)]
+        ahead = sorted(self.slots[STEPS_A_DAY:], key=lambda slot: -slot.jobs_due)
+        usual = ahead[len(ahead) // 2].jobs_due
+        return [slot for slot in ahead[:5] if slot.jobs_due >= max(usual * 1.5, usual + 3)]
 
 
 def read(scheduler: Scheduler, page: JobPage) -> Timeline:
@@ -77,6 +79,7 @@ def read(scheduler: Scheduler, page: JobPage) -> Timeline:
 
     for found in scheduler.starts(start, STEP, list(lanes)):
         slot = slots[(found["at"] - start) // STEP]
+        slot.jobs_run += found["jobs"]
         slot.runs += found["runs"]
         slot.failed += found["failed"]
         slot.at_least = slot.runs == scheduler.most_starts_counted
@@ -92,11 +95,11 @@ def read(scheduler: Scheduler, page: JobPage) -> Timeline:
             complete = False
             continue
         for index, count in _forecast(group.timing, now, current):
-            due.update(_spread(index, count * len(group.ids), group))
+            due.update(_spread(index, len(group.ids), group))
             for job_id in listed:
                 lanes[job_id].setdefault(index, [0, 0, 0])[2] = count
     for slot in slots:
-        slot.due = due[slot.index]
+        slot.jobs_due = due[slot.index]
 
     return Timeline(
         start=start,

@@ -23,13 +23,16 @@ _DATES = "(SELECT dates FROM pgtick.calendar WHERE name = calendar) AS dates"
 def starts(
     connection: Connection, start: datetime, step: timedelta, job_ids: Sequence[int]
 ) -> list[Row]:
-    """Runs that began in each step from `start`: at, job_id (None for other jobs), runs, failed."""
+    """Runs that began in each step from `start`: at, job_id, jobs, runs and failed.
+
+    Jobs that are not in `job_ids` share one row, whose job_id is None.
+    """
     return rows(
         connection,
         """SELECT at, counted.*
            FROM generate_series(%(start)s, now(), %(step)s) AS at, LATERAL (
                SELECT CASE WHEN job_id = ANY (%(ids)s::bigint[]) THEN job_id END AS job_id,
-                      count(*) AS runs,
+                      count(DISTINCT job_id) AS jobs, count(*) AS runs,
                       count(*) FILTER (WHERE status IN ('failed', 'unknown')) AS failed
                FROM (SELECT job_id, status FROM pgtick.run
                      WHERE started_at >= at AND started_at < at + %(step)s LIMIT %(most)s) AS run

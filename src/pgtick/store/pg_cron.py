@@ -103,10 +103,13 @@ def starts(
     """As `activity.starts`, but it counts every run."""
     return rows(
         connection,
-        """SELECT date_bin(%(step)s, start_time, %(start)s) AS at,
-                  CASE WHEN jobid = ANY (%(ids)s::bigint[]) THEN jobid END AS job_id,
-                  count(*) AS runs, count(*) FILTER (WHERE status = 'failed') AS failed
-           FROM cron.job_run_details WHERE start_time >= %(start)s GROUP BY 1, 2""",
+        """SELECT at, CASE WHEN jobid = ANY (%(ids)s::bigint[]) THEN jobid END AS job_id,
+                  count(*) AS jobs, sum(runs)::bigint AS runs, sum(failed)::bigint AS failed
+           FROM (SELECT date_bin(%(step)s, start_time, %(start)s) AS at, jobid, count(*) AS runs,
+                        count(*) FILTER (WHERE status = 'failed') AS failed
+                 FROM cron.job_run_details WHERE start_time BETWEEN %(start)s AND now()
+                 GROUP BY 1, 2) AS by_job
+           GROUP BY 1, 2""",
         {"start": start, "step": step, "ids": list(job_ids)},
     )
 

@@ -20,7 +20,7 @@ from pgtick.store.runs import Status
 from pgtick.store.schema import Connection
 
 
-class _WallClockTiming(Timing):
+class WallClockTiming(Timing):
     """pg_cron matches each real minute, so a change of the clocks skips or doubles a time."""
 
     @cached_property
@@ -148,7 +148,7 @@ class PgCron(Scheduler):
     def _timing(self, schedule: str) -> Timing | None:
         """None for `N seconds`, which counts from whenever pg_cron last started the job."""
         if self.zone_known and isinstance(parse(schedule), Cron):
-            return _WallClockTiming(schedule, self.timezone, self.day_rule)
+            return WallClockTiming(schedule, self.timezone, self.day_rule)
         return None
 
     def _to_job(self, job: Row) -> Job:
