@@ -42,6 +42,9 @@ SET work_mem = '16MB';
 """
 # A job's commit comes after its claim and its fence in the WAL, and so makes both durable.
 _DURABILITY = ("local", "off", "off")
+_WAKE_UPS = b"cron.Dispatch()"  # see 47_wake_ups.sql
+_LISTEN = f'LISTEN pgtick; LISTEN "{_WAKE_UPS.decode()}"'
+_MOST_WAKE_UPS = 10_000  # a turn
 
 
 STEP_PARAMETERS = b"SELECT pgtick._step_parameters($1)"
@@ -74,6 +77,7 @@ class Control:
         self.lost_at = 0.0
         self._chores = connections.pop()
         self._wires = self._dispatch, self._fence, self._pulse = [Wire(c) for c in connections]
+        self._woken: set[int] = set()
         self._pulse_lock = asyncio.Lock()
         self._chores_lock = asyncio.Lock()
         for wire in self._wires:
@@ -86,7 +90,7 @@ class Control:
         hot = [f"{_HOT} SET synchronous_commit = {level};" for level in _DURABILITY]
         connections: list[psycopg.AsyncConnection[Any]] = []
         try:
-            for more in (hot[0], hot[1], f"{hot[2]} LISTEN pgtick", ""):
+            for more in (hot[0], hot[1], f"{hot[2]} {_LISTEN}", ""):
                 connections.append(await psycopg.AsyncConnection.connect(conninfo, autocommit=True))
                 await connections[-1].execute((session + more).encode())
         except BaseException:
@@ -105,7 +109,13 @@ class Control:
                 self._chores.pgconn.finish()
 
     def listen(self, callback: Callable[[], object]) -> None:
-        self._pulse.on_notify = callback
+        def hear(channel: bytes, payload: bytes) -> None:
+            is_id = payload.strip().isdigit() and len(payload) < 10
+            if channel == _WAKE_UPS and is_id and len(self._woken) < _MOST_WAKE_UPS:
+                self._woken.add(int(payload))
+            callback()
+
+        self._pulse.on_notify = hear
 
     @asynccontextmanager
     async def chores(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
@@ -122,9 +132,12 @@ class Control:
     async def join(self, facts: Any, is_new: bool, in_hand: Any) -> Any:
         return await self._turn(b"CALL pgtick._join($1, $2, $3)", facts, is_new, in_hand)
 
-    async def dispatch(self, *arguments: Any) -> Any:
+    async def dispatch(self, node_id: int, *arguments: Any) -> Any:
+        if self._woken:
+            woken, self._woken = list(self._woken), set()
+            await self._turn(b"SELECT pgtick._wake_processes($1, $2)", node_id, woken)
         call = b"CALL pgtick._dispatch($1, $2, $3, $4, $5, $6, $7, $8, $9)"
-        return await self._turn(call, *arguments)
+        return await self._turn(call, node_id, *arguments)
 
     async def jobs_to_plan(self, most: int) -> Any:
         return await self._turn(b"SELECT pgtick._jobs_to_plan($1)", most) or []

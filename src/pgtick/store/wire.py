@@ -53,7 +53,7 @@ class Wire:
         self.closed = False
         self.last_words: tuple[str, str] | None = None  # SQLSTATE and text of a FATAL error
         self.on_close: Callable[[], object] | None = None
-        self.on_notify: Callable[[], object] | None = None
+        self.on_notify: Callable[[bytes, bytes], object] | None = None
         self.on_notice: Sink | None = None
         self.pending: asyncio.Future[Reply] | None = None
         self._libpq = connection.pgconn
@@ -152,9 +152,9 @@ class Wire:
                 self._collect()
             if self.pending is None and not self.closed:
                 # Also parses what came unasked, such as a last FATAL.
-                while libpq.notifies():
+                while notice := libpq.notifies():
                     if self.on_notify:
-                        self.on_notify()
+                        self.on_notify(notice.relname, notice.extra)
         except psycopg.OperationalError:
             self.close()
 
