@@ -33,8 +33,8 @@ class Loop:
             if node.clock.now() >= self._deadline:
                 attempt.progress = _ended(attempt.progress, "stopped, as its time was up,")
                 return
-            if attempt.nudge == "wake":
-                attempt.nudge = None
+            if attempt.nudge:
+                raise Later
             pause, note = policy.repeat_pause, await self._reason_to_yield()
             if note:
                 pause = max(pause, _YIELD_SECONDS)
@@ -49,11 +49,11 @@ class Loop:
                     await attempt.fence(None)
             if policy.random_pause:
                 pause *= random.random()
-            pause = 0 if attempt.nudge == "wake" else min(pause, self._deadline - node.clock.now())
+            pause = min(pause, self._deadline - node.clock.now())
             if (
                 pause > _LONG_PAUSE
                 or policy.concurrency_group
-                or attempt.nudge == "changed"
+                or attempt.nudge  # it is taken again, with the job as it now is
                 or node.is_crowded
                 or node.is_draining
                 or node.is_paused
@@ -68,7 +68,7 @@ class Loop:
         after = {
             "began": self._began,
             "calls": progress.get("calls", 0) + 1,
-            "rows": progress.get("rows", 0) + rows if rows is not None else None,
+            "rows": (progress.get("rows") or 0) + rows if rows is not None else None,
         }
         if "ignored" in progress:
             after["ignored"] = progress["ignored"]
@@ -85,13 +85,16 @@ class Loop:
         if result is not None:
             value = result.rows[0][0] if result.rows and result.columns else None
         if self._policy.repeat == "until_done":
-            verdict = _VERDICTS.get((value or "").strip().upper())
+            word = (value or "").strip().upper()
+            if word == "LATER" and self._attempt.transaction:
+                raise Later(_YIELD_SECONDS)
+            verdict = _VERDICTS.get(word)
             if verdict is None:
                 given = "NULL or nothing" if value is None else repr(value[:100])
                 raise Failure(f"a call must give AGAIN or DONE, or false or true, not {given}")
             return verdict, None
         rows = result.count if result else None
-        if result and result.tag.startswith(b"SELECT") and result.rows == [[value]]:
+        if result and result.tag == b"SELECT 1" and result.rows == [[value]]:
             if value and value.isascii() and value.isdigit():
                 rows = int(value)
             elif not value:
@@ -136,7 +139,7 @@ class Loop:
         with suppress(TimeoutError):
             await attempt.wait(asyncio.wait_for(nudged.wait(), seconds))
         attempt.on_nudge = None
-        if attempt.nudge == "changed":
+        if attempt.nudge:
             raise Later(max(until - time.monotonic(), 0))
 
 

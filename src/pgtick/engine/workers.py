@@ -82,7 +82,7 @@ class Workers:
             cancel_reason, nudge = nudges.get(attempt.run.id, (None, None))
             if cancel_reason:
                 attempt.cancel(cancel_reason)
-            if nudge and attempt.nudge != "changed":
+            if nudge and attempt.nudge != "wake":
                 attempt.nudge = nudge
                 if attempt.on_nudge:
                     attempt.on_nudge()

@@ -284,6 +284,8 @@ BEGIN
                 run.id, run.attempt, run.job_id, run.owner, item.status,
                 coalesce(to_timestamp(item.started), run.started_at), to_timestamp(item.finished),
                 coalesce(item.node, node_name), coalesce(item.pid, run.pid), item.message, item.sqlstate);
+            -- A batch loop may run, and be retried, for ever.
+            DELETE FROM pgtick._attempt WHERE run_id = run.id AND attempt <= run.attempt - 1000;
         END IF;
         UPDATE pgtick._flight f
         SET state = 'ready', node_id = NULL, ticket = NULL, holds = NULL, pid = NULL,

@@ -122,11 +122,12 @@ BEGIN
     END LOOP;
 END $$;
 
--- Tells the nodes that have a batch loop of this job to look at it again.
+-- Tells the nodes that have a batch loop of this job to look at it again. A wake-up does
+-- that too, so nothing replaces one.
 CREATE OR REPLACE FUNCTION pgtick._nudge(job bigint, why text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pgtick._flight SET nudge = why
-    WHERE job_id = job AND state = 'taken' AND nudge IS DISTINCT FROM 'changed';
+    WHERE job_id = job AND state = 'taken' AND nudge IS DISTINCT FROM 'wake';
     IF FOUND THEN
         NOTIFY pgtick;
     END IF;

@@ -36,7 +36,12 @@ RETURN (
 CREATE OR REPLACE FUNCTION pgtick._strain() RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     RETURN json_build_object(
-        'locks', EXISTS (SELECT FROM pg_locks WHERE NOT granted),
+        'locks', EXISTS (
+            -- Nodes that take turns, and runs that do so by an advisory lock, hold nobody up.
+            SELECT FROM pg_locks l WHERE NOT granted AND NOT EXISTS (
+                SELECT FROM pg_stat_get_activity(l.pid)
+                WHERE application_name ^@ CASE l.locktype WHEN 'advisory' THEN 'pgtick '
+                                                          ELSE 'pgtick node ' END)),
         'lag', (SELECT CASE WHEN count(*) = count(state) THEN coalesce(max(
                     date_part('epoch', replay_lag)) FILTER (WHERE replay_lsn < pg_current_wal_flush_lsn()),
                     0) END

@@ -26,7 +26,7 @@ CREATE OR REPLACE VIEW pgtick._my_cronjob WITH (security_barrier) AS
 SELECT * FROM pgtick._cronjob WHERE pgtick._is_admin() OR owner = (SELECT pgtick._caller());
 
 CREATE OR REPLACE VIEW pgtick._my_cronjob_process AS
-SELECT p.id, p.cronjob_id, p.job_id, c.function, c.owner, c.statement, c.concurrent, c.logtableaccess
+SELECT p.id, p.cronjob_id, p.job_id, c.function
 FROM pgtick._cronjob_process p JOIN pgtick._my_cronjob c ON c.id = p.cronjob_id;
 
 CREATE OR REPLACE VIEW cron.jobs AS SELECT id AS jobid, {{ settings }} FROM pgtick._my_cronjob;

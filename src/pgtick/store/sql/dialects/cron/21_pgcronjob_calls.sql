@@ -56,6 +56,20 @@ BEGIN
     END IF;
 END $$;
 
+-- A node learns a moment later that a job was paused, and cannot know that its window has closed
+-- while a call waited for its turn. So each call looks for itself.
+CREATE OR REPLACE VIEW pgtick._my_cronjob_call WITH (security_barrier) AS
+SELECT p.id, c.function, c.statement, c.concurrent, c.logtableaccess,
+       NOT j.active OR j.ends_at < clock_timestamp() OR (
+           coalesce(j.window_start, j.window_end) IS NOT NULL
+           AND (coalesce(j.window_end, '00:00') - (now() AT TIME ZONE j.timezone)::time::interval)::interval
+               < clock_timestamp() - now()) AS must_stop
+FROM pgtick._cronjob_process p
+JOIN pgtick._cronjob c ON c.id = p.cronjob_id
+JOIN pgtick._job j ON j.id = p.job_id
+WHERE pg_get_userbyid(c.owner) = current_user;
+GRANT SELECT ON pgtick._my_cronjob_call TO PUBLIC;
+
 -- The command of a process's job. It sets no search path, which the function would inherit.
 CREATE OR REPLACE FUNCTION cron._call(process integer) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -66,15 +80,21 @@ DECLARE
     started timestamptz;
     result text;
 BEGIN
-    SELECT p.function, p.statement, p.concurrent, p.logtableaccess INTO job
-    FROM pgtick._my_cronjob_process p
-    WHERE p.id = process AND pg_catalog.pg_get_userbyid(p.owner) = current_user;
-    IF NOT FOUND THEN
-        RAISE no_data_found USING
-            MESSAGE = pg_catalog.format('role "%s" has no process %s', current_user, process);
-    END IF;
-    IF NOT job.concurrent THEN
+    FOR look IN 1 .. 2 LOOP  -- again after waiting for its turn
+        SELECT * INTO job FROM pgtick._my_cronjob_call WHERE id = process;
+        IF NOT FOUND THEN
+            RAISE no_data_found USING
+                MESSAGE = pg_catalog.format('role "%s" has no process %s', current_user, process);
+        END IF;
+        EXIT WHEN job.concurrent OR look = 2;
         PERFORM pg_catalog.pg_advisory_xact_lock(cron._function(job.function)::oid::integer, 0);
+    END LOOP;
+    IF job.must_stop THEN
+        PERFORM FROM pgtick.run WHERE origin <> 'manual'
+            AND id = nullif(pg_catalog.current_setting('pgtick.run_id', true), '')::bigint;
+        IF FOUND THEN
+            RETURN 'LATER';
+        END IF;
     END IF;
     IF job.logtableaccess THEN
         SELECT coalesce(pg_catalog.array_agg(oid) FILTER (WHERE relkind <> 'i'), '{}'),
@@ -104,7 +124,8 @@ BEGIN
         INSERT INTO pgtick._cronjob_error (process_id, pid, message, sqlstate, failed_at, retry_in)
         SELECT process, NEW.pid, NEW.message, NEW.sqlstate, NEW.finished_at,
                CASE WHEN TG_TABLE_NAME = '_history' THEN NULL
-                    WHEN NEW.sqlstate = '40P01' THEN '1 second' ELSE retry_delay END
+                    WHEN NEW.sqlstate = '40P01' THEN '1 second'
+                    WHEN retries = 0 THEN '0' ELSE retry_delay END
         FROM pgtick._job WHERE id = NEW.job_id;
         DELETE FROM pgtick._cronjob_error WHERE process_id = process AND id IN (
             SELECT id FROM pgtick._cronjob_error WHERE process_id = process AND id <= (
