@@ -37,8 +37,8 @@ def render(installed: int, dialects: Collection[str]) -> str:
     parts = files("setup", "before.sql")
     for number in range(installed + 1, VERSION + 1):
         parts += files(f"migrations/{number:03}")
-    parts += [*files("setup", "dialect_schemas.sql"), sql_check.render()]
-    parts += [*files("api"), *files("engine")]
+    parts += [*files("setup", "dialect_schemas.sql"), *files("setup", "closed.sql")]
+    parts += [sql_check.render(), *files("api"), *files("engine")]
     for schema in dialects:
         parts += files(f"dialects/{schema}")
     return "\n".join(parts + files("setup", "after.sql"))

@@ -10,6 +10,8 @@ DO $$
 DECLARE
     item record;
 BEGIN
+    EXECUTE current_setting('pgtick.revoke_again');  -- see closed.sql
+
     FOR item IN
         SELECT DISTINCT c.oid::regclass AS name,
                CASE WHEN acl.grantee = 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END AS role,
