@@ -45,6 +45,7 @@ COMMANDS = {
     "grants": "shared:grants",
     "export": "files:export",
     "apply": "files:apply",
+    "doctor": "doctor:doctor",
 }
 
 # Help and errors are plain text: nothing in them is read as markup.

@@ -1,0 +1,1 @@
+"""The checks of `pgtick doctor`. Each yields what it finds, and changes nothing."""
