@@ -139,7 +139,7 @@ class Wire:
             self._read()  # libpq reads while it writes, which the socket will not announce
 
     def _look(self) -> None:
-        """uvloop drops the reader of a connection that was reset, without calling it."""
+        """After a reset uvloop calls the reader only once, which may find just the last words."""
         if not self.closed:
             self._loop.call_later(_LOOK_SECONDS, self._look)
             self._read()
