@@ -96,8 +96,11 @@ def test_errors_are_retried_when_asked_and_deadlocks_always(pg):
 
 def test_the_record_of_endless_errors_is_bounded(pg):
     register(pg, define(pg, body="RAISE 'never';"), RetryOnError="'0'")
+    pg.sql("""
+        INSERT INTO pgtick._attempt (run_id, attempt, job_id, owner, status, finished_at)
+        SELECT 1, n, 1, current_user::regrole, 'failed', now() FROM generate_series(-999, 0) n""")
     pg.node()
-    pg.wait("SELECT max(ErrorLogID) > 1020 FROM cron.ErrorLog", timeout=120)
+    pg.wait("SELECT max(ErrorLogID) > 1020 FROM cron.ErrorLog")
     assert pg.one("SELECT count(*) FROM cron.ErrorLog") == 1000
     assert pg.one("SELECT count(*) FROM pgtick.attempt") == 1000
 
