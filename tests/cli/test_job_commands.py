@@ -20,7 +20,10 @@ def refusal(database, *args, **options):
 def on_a_terminal(database, *args):
     ours, theirs = pty.openpty()
     env = clean_env({"PGTICK_DSN": database.dsn, "TERM": "xterm"})
-    with subprocess.Popen([PGTICK, *args], stdout=theirs, env=env), open(ours, "rb", 0) as screen:
+    with (
+        subprocess.Popen([PGTICK, *args], stdout=theirs, env=env),
+        os.fdopen(ours, "rb", 0) as screen,
+    ):
         os.close(theirs)
         shown = b""
         with suppress(OSError):  # Linux's way of saying that the other end has closed
@@ -64,6 +67,7 @@ def test_mistakes_are_named_and_change_nothing(pg):
         (["edit", "a", "--overlap", "never"], "overlap must be one of"),
         (["edit", "a", "--reset", "colour"], '"colour" is not an option'),
         (["pause", "a", "absent"], 'job "absent" does not exist'),
+        (["settings", "--keep-for", "-1 day"], "keep_for must be 0 to 100 years"),
         (["cancel", "99"], "run 99 does not exist"),
     ]:
         assert cause in refusal(pg, *args)

@@ -47,7 +47,7 @@ def list_jobs(
             "Owner": "owner" if len({job["owner"] for job in found}) > 1 else None,
             "Schedule": "when",
             "State": "state",
-            "Last result": "last_status",
+            "Last run": "last_status",
             "Next run": "next_run_at",
         }
         shown = [job | {"when": when(job), "state": _state(job)} for job in found]

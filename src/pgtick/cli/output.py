@@ -73,24 +73,32 @@ def print_records(
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Long values are cut. In a pipe each row is one line; on a terminal it wraps to fit."""
-    cells = [[_one_line(value) for value in row] for row in rows]
     if sys.stdout.isatty():
-        _print_fitted(headings, cells)
+        _print_fitted(headings, rows)
         return
-    lines = [headings, *cells]
+    lines = [headings, *([_one_line(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     say("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
-def _print_fitted(headings: Sequence[str], cells: list[list[str]]) -> None:
+def _print_fitted(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     table = Table(*(Column(h, overflow="fold") for h in headings), box=None, pad_edge=False)
-    for row in cells:
-        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in row))
+    for row in rows:
+        cells = (_brief(v) if isinstance(v, datetime) else _one_line(v) for v in row)
+        table.add_row(*(Text(cell, style=_COLOURS.get(cell, "")) for cell in cells))
     Console().print(table)
+
+
+def _brief(instant: datetime) -> str:
+    """Leaves out the date if it is today's, and the year if it is near."""
+    local, now = instant.astimezone(), datetime.now().astimezone()
+    if local.date() == now.date():
+        return f"{local:%H:%M:%S}"
+    return f"{local:%b %d %H:%M}" if abs(local - now).days < 180 else f"{local:%Y-%m-%d %H:%M}"
 
 
 def _one_line(value: object) -> str:

@@ -72,7 +72,7 @@ def side_by_side(connection: Connection, run_id: int) -> list[int]:
 
 def cancel(connection: Connection, run_id: int) -> bool:
     """Ask the nodes to cancel a run. False if it is not queued or running."""
-    return bool(value(connection, "SELECT pgtick.cancel(%s)", [run_id]))
+    return bool(value(connection, "SELECT pgtick.cancel(%s::bigint)", [run_id]))
 
 
 def backfill(
