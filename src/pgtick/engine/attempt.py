@@ -177,12 +177,14 @@ class Attempt:
             await asyncio.wait([self.start_mark], timeout=1)
 
     async def fence(
-        self, pending: Json | None, pid: int | None = None, xid: str | None = None
+        self, pending: Json | None, session: Session | None = None, xid: str | None = None
     ) -> None:
         """Store the progress, and what is about to happen. Raises unless it may happen."""
         self.check()
         self.is_marked = True
-        mark = self._mark(pid or self.pid, xid, pending)
+        mark = self._mark(self.pid, xid, pending)
+        if session:
+            mark["pid"], mark["session"] = session.pid, session.name
         if self.records:
             mark["steps"] = self.records
         if self.carry_is_new and not (pending and "end" in pending):
@@ -204,7 +206,7 @@ class Attempt:
         """Commit exactly once. `progress` is what holds if the transaction commits."""
         session = transaction.session
         pending = progress | {"steps": transaction.records} if transaction.records else progress
-        await self.fence(pending, session.pid, transaction.xid)
+        await self.fence(pending, session, transaction.xid)
         self.in_doubt = True
         try:
             await sql.commit(session, reset)

@@ -180,7 +180,7 @@ class Execution:
             "once": self.record(status="unknown") if self.step.id is not None else None,
             "backend": session and [session.pid, session.backend_start],
         }
-        await self.attempt.fence(pending, session.pid if session else None)
+        await self.attempt.fence(pending, session)
         self.attempt.in_doubt = True
 
     def _take(self, result: Result, session: Session) -> None:

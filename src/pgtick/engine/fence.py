@@ -6,12 +6,13 @@ import logging
 from pgtick.engine.link import Link
 from pgtick.engine.outbox import plain
 from pgtick.engine.run import Json
-from pgtick.store.control import ControlError, ControlLost
+from pgtick.store.control import Control, ControlError, ControlLost
 
 logger = logging.getLogger(__name__)
 
 _Waiting = dict[int, tuple[Json, asyncio.Future[bool]]]
 _TRIES = 3
+_MOST_PROVEN = 10_000
 
 
 class Fence:
@@ -21,6 +22,8 @@ class Fence:
         self._waiting: _Waiting = {}
         self._durable = False
         self._work = asyncio.Event()
+        self._control: Control | None = None
+        self._proven: set[str] = set()
 
     def store(self, mark: Json, durable: bool = False) -> asyncio.Future[bool]:
         """True if it was stored and the attempt may go on. Waits while the database is away."""
@@ -42,7 +45,7 @@ class Fence:
             durable, self._durable = self._durable, False
             marks = [mark for mark, future in batch.values() if not future.done()]
             try:
-                accepted = set(await control.fence(plain(marks) if errors else marks, durable))
+                accepted = await self._write(control, plain(marks) if errors else marks, durable)
             except (ControlLost, ControlError) as error:
                 if isinstance(error, ControlError):
                     logger.warning("could not store a fence: %s", error)
@@ -58,6 +61,22 @@ class Fence:
             errors = 0
             for run_id, (_, future) in batch.items():
                 settle(future, run_id in accepted)
+
+    async def _write(self, control: Control, marks: list[Json], durable: bool) -> set[int]:
+        """Transaction ids are used again after a crash or failover, which ends control sessions.
+
+        So once this control session has seen a job session hold its id, it can trust later ones.
+        """
+        if control is not self._control or len(self._proven) > _MOST_PROVEN:
+            self._control, self._proven = control, set()
+        unproven = []
+        for mark in marks:
+            mark["proven"] = mark.get("session") in self._proven
+            if mark["xid"] and not mark["proven"]:
+                unproven.append(mark)
+        accepted = set(await control.fence(marks, durable))
+        self._proven.update(mark["session"] for mark in unproven if mark["id"] in accepted)
+        return accepted
 
     def _retry(self, batch: _Waiting, durable: bool) -> None:
         for run_id, (mark, future) in batch.items():

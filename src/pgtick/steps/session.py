@@ -70,7 +70,7 @@ class Session:
     def __init__(self, wire: Wire, conninfo: str, role: str | None) -> None:
         self.wire = wire
         self.role = role  # whom the login stands in for
-        self.name = wire.connection.info.parameter_status("application_name") or ""
+        self.name = (wire.connection.pgconn.parameter_status(b"application_name") or b"").decode()
         self.pid = 0
         self.backend_start = ""
         self.opened_at = self.used_at = time.monotonic()
