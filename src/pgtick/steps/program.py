@@ -44,7 +44,8 @@ async def _run(
     env = environment(context)
     for name, value in given.env.items():
         env[name] = await credentials.reveal(value, to=None)
-    options: dict[str, Any] = {"env": env, "cwd": given.cwd or None}
+    cwd = os.path.expanduser(given.cwd)  # noqa: PTH111  Path raises for an unknown user
+    options: dict[str, Any] = {"env": env, "cwd": cwd or None}
     async with AsyncExitStack() as stack:
         if given.stdin:
             options["stdin"] = await stack.enter_async_context(entered(_as_file(given.stdin)))

@@ -46,6 +46,16 @@ def connection_parameters(text: str, context: StepContext) -> dict[str, str]:
     return _service(given, context) if "service" in given else _inline(given)
 
 
+def connection_problem(text: str) -> str | None:
+    """Why no node would take this connection string, whatever its settings."""
+    try:
+        if "service" not in (given := _parse(text, "the connection string")):
+            _inline(given)
+    except StepError as error:
+        return str(error)
+    return None
+
+
 def _parse(text: str, what: str) -> dict[str, str]:
     try:
         return {key: str(value) for key, value in conninfo_to_dict(text).items()}
