@@ -34,7 +34,7 @@ BEGIN
     END IF;
     IF by_dialect THEN
         NEW.day_rule := 'both';
-        NEW.timezone := pgtick._session_zone();
+        NEW.timezone := coalesce(NEW.timezone, pgtick._session_zone());
     END IF;
 
     IF by_dialect OR NEW.timetable_name IS DISTINCT FROM OLD.timetable_name THEN
