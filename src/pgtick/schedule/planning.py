@@ -90,7 +90,9 @@ def make_plan(job: Json, now: datetime) -> Json:
         case After(gap=gap):
             ended = _instant(old.get("ended_at"))
             pause = gap * random.random() if job["random_pause"] else gap
-            start = min(ended, now) + pause if ended and ended >= min(since, now) else now
+            start = min(since, now + gap)  # an import resumes a job as of its next run
+            if ended and ended >= min(since, now):
+                start = min(ended, now) + pause
             due = None if job["busy"] else timing.opens_at(max(start, now))
         case _:
             start = min(since if is_new else owed or now, now)
