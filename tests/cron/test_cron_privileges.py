@@ -82,7 +82,7 @@ ATTEMPTS = [
     "INSERT INTO cron.job (jobid) VALUES (1) ON CONFLICT (jobid) DO UPDATE SET active = true"
     " WHERE job.command::int = 1",
     "INSERT INTO pgtick.step (job_id, command) VALUES (1, 'x')",
-    "INSERT INTO pgtick.step (id, command) VALUES (1, 'x') ON CONFLICT (id) DO UPDATE SET name = ''",
+    "INSERT INTO pgtick.step (id, command) VALUES (1, '') ON CONFLICT (id) DO UPDATE SET name = ''",
     "INSERT INTO pgtick.parameter VALUES (1, 1, '1') ON CONFLICT (step_id, position)"
     " DO UPDATE SET value = '2'",
     "SELECT pgtick.schedule('x', '@daily', '', owner => '{bob}')",

@@ -13,3 +13,14 @@ def start_pg_cron(server, new_server, new_db, **settings):
     database = new_db(own, "app")
     database.admin.sql("CREATE EXTENSION pg_cron")
     return database
+
+
+def run_once(pg, *jobs):
+    """Start these jobs now. Gives each run's status and return_message, once it has ended."""
+    runs = [pg.one("SELECT pgtick.run_now(%s::bigint)", [job]) for job in jobs]
+    return [outcome_of(pg, run) for run in runs]
+
+
+def outcome_of(pg, run):
+    query = "SELECT ARRAY[status, return_message] FROM cron.job_run_details WHERE runid = %s"
+    return tuple(pg.wait(f"{query} AND end_time IS NOT NULL", [run]))
