@@ -18,6 +18,8 @@ from pgtick.schedule.grammar import ScheduleError
 COMMANDS = {
     "run": "node:run",
     "test-alert": "alerts:test_alert",
+    "import": "imports:app",
+    "pg-cron-extension": "pg_cron_extension:pg_cron_extension",
     "install": "install:install",
     "uninstall": "install:uninstall",
     "timetable": "timetable:timetable",
