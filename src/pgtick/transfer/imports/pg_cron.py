@@ -53,7 +53,8 @@ class PgCron(DatabaseSource):
         self.timezone: str = zone
         self._day_rule = "both" if self._settings.get("match_dom_and_dow") == "on" else "either"
         self._seen_run = self.value(self.last_run_query) or 0
-        self._connecting: dict[int, float] = {}
+        self._oldest_open_run = 0  # spares all looks but the first a scan of the whole history
+        self._first_seen: dict[int, float] = {}
 
     def read(self) -> list[Found]:
         if self.value("SELECT row_security_active('cron.job')"):
@@ -146,40 +147,47 @@ class PgCron(DatabaseSource):
         self.connection.execute(query, [ids])
 
     def busy(self, ids: Collection[int]) -> set[int]:
+        busy, some_started = self._busy_by_history(ids)
         backends = self.rows("""
-            SELECT usename, datname, CASE WHEN state = 'active' THEN query ELSE '' END AS query
+            SELECT usename, datname, CASE WHEN state = 'active' THEN query ELSE '' END
             FROM pg_stat_activity WHERE 'pg_cron' IN (application_name, backend_type)
         """)
+        # Runs that wait for a free place show nowhere. Any job may have one, until none starts.
+        if some_started or len(backends) >= int(self._settings.get("max_running_jobs", 32)):
+            return set(ids)
+        # History may be off, and a statement runs on after pg_cron has recorded it as cancelled.
+        query = """
+            SELECT jobid FROM cron.job
+            WHERE username = %s AND database = %s AND starts_with(command, %s)
+        """
+        return busy.union(*(self.column(query, *backend) for backend in backends))
+
+    def _busy_by_history(self, ids: Collection[int]) -> tuple[set[int], bool]:
+        """Jobs with a run that has not ended, and whether a run began since the last look."""
         runs = self.rows(
             """
-            SELECT jobid, runid, status, job_pid IN (SELECT pid FROM pg_stat_activity) AS alive
+            SELECT jobid, runid, status IN ('succeeded', 'failed') AS ended,
+                   job_pid IN (SELECT pid FROM pg_stat_activity) AS alive
             FROM cron.job_run_details
-            WHERE (runid > %s OR status NOT IN ('succeeded', 'failed'))
+            WHERE runid >= %s AND (runid > %s OR status NOT IN ('succeeded', 'failed'))
               AND jobid IN (SELECT unnest(%s::bigint[]))
             """,
+            self._oldest_open_run,
             self._seen_run,
             list(ids),
         )
-        # Runs that wait for a free place have no row. They may, while any run is still starting.
         newest = max((run.runid for run in runs), default=0)
-        started, self._seen_run = newest > self._seen_run, max(newest, self._seen_run)
-        if started or len(backends) >= int(self._settings.get("max_running_jobs", 32)):
-            return set(ids)
-
+        some_started, self._seen_run = newest > self._seen_run, max(newest, self._seen_run)
+        # A row that has no backend is either connecting, or was left behind by a restart.
         now = time.monotonic()
-        busy = {
-            run.jobid
+        live = [
+            run
             for run in runs
-            if run.alive or now - self._connecting.setdefault(run.runid, now) < _CONNECT_SECONDS
-        }
-        # History may be off, and a statement runs on after pg_cron has recorded it as cancelled.
-        for backend in backends:
-            query = """
-                SELECT jobid FROM cron.job
-                WHERE username = %s AND database = %s AND starts_with(command, %s)
-            """
-            busy.update(self.column(query, *backend))
-        return busy & set(ids)
+            if not run.ended
+            and (run.alive or now - self._first_seen.setdefault(run.runid, now) < _CONNECT_SECONDS)
+        ]
+        self._oldest_open_run = min((run.runid for run in live), default=self._seen_run)
+        return {run.jobid for run in live}, some_started
 
 
 @lru_cache(maxsize=16_384)
