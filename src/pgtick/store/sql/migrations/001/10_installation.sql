@@ -35,6 +35,6 @@ FROM pg_control_system(), pg_database d WHERE d.datname = current_database();
 
 -- The zones that nodes know. The server's own list also has spellings that they cannot read.
 CREATE TABLE pgtick._zone (
-    folded text PRIMARY KEY,
+    folded text COLLATE "C" PRIMARY KEY,  -- as lookups are, so that they use the index
     name text NOT NULL
 );
