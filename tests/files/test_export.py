@@ -150,3 +150,26 @@ def test_the_published_schema_is_current_and_strict():
     for job in ({"name": "a", "shedule": ""}, {"name": "a", "overlap": "no"}, {"command": ""}):
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate({"jobs": [job]}, schema)
+
+
+def test_registered_functions_are_left_out_and_left_alone(pg):
+    pg.sql(
+        "CREATE FUNCTION work() RETURNS batchjobstate LANGUAGE sql RETURN 'DONE'::batchjobstate;"
+        "SELECT cron.register('work()')"
+    )
+    result = pg.cli("export")
+    assert "Not exported: processes made by cron.Register (1)" in result.stderr
+    assert "No changes" in pg.cli("apply", "-", "--prune", input=result.stdout).stdout
+    assert pg.one("SELECT count(*) FROM cron.processes") == 1
+
+
+def test_a_chain_is_a_chain_again_and_runs(pg):
+    pg.sql("SELECT timetable.add_job('c', '@every 1 hour', 'INSERT INTO t VALUES ($1)', '[7]', "
+           "job_max_instances => 3)")  # fmt: skip
+    copy = pg.new_database().install()
+    copy.sql("CREATE TABLE t (n integer)")
+    copy.cli("apply", "-", input=pg.cli("export").stdout)
+    for table in ("chain", "task", "parameter"):
+        assert copy.sql(f"TABLE timetable.{table}") == pg.sql(f"TABLE timetable.{table}")
+    copy.node()
+    assert copy.wait("SELECT n FROM t") == 7
