@@ -16,7 +16,7 @@ def test_a_dry_run_shows_the_difference_and_changes_nothing(pg, apply):
     assert result.stdout.splitlines() == [
         'change job "a": command, timeout, retries',
         "  command: |-", "    SELECT 1,", "-   2", "+   3",
-        "+ timeout: 1 min 30 secs",
+        "+ timeout: 1 minute 30 seconds",
         "- retries: 1", "+ retries: 0", "",
         'create job "c"', "+ name: c", '+ command: "\\e[2J"', "",
         'remove job "b"', "- name: b", "",

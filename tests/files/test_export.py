@@ -81,7 +81,7 @@ def test_every_option(pg, apply):
     assert pg.one("SELECT count(*) FROM pgtick.change") == changes
 
     exported = assert_round_trip(pg)
-    assert "retry_delay: 5 mins" in exported
+    assert "retry_delay: 5 minutes" in exported
     jsonschema.validate(yaml.safe_load(exported), json.loads(SCHEMA.read_text()))
 
 
@@ -173,3 +173,9 @@ def test_a_chain_is_a_chain_again_and_runs(pg):
         assert copy.sql(f"TABLE timetable.{table}") == pg.sql(f"TABLE timetable.{table}")
     copy.node()
     assert copy.wait("SELECT n FROM t") == 7
+
+
+def test_awkward_intervals(pg):
+    lengths = ["0", "1 us", "24 hours", "1 day", "1 day -01:30:00.5", "1 mon -3 days +00:00:01"]
+    pg.sql("INSERT INTO pgtick.job (jitter) SELECT unnest(%s::text[])::interval", [lengths])
+    assert "jitter: 1 day -1 hour -30 minutes -0.5 seconds" in assert_round_trip(pg)

@@ -21,6 +21,10 @@ SHARED = {"groups": ("concurrency_group", "max_running"), "calendars": ("calenda
 """What jobs share: its view, and what it has beside a name and an owner."""
 
 _APPLY_LOCK = int.from_bytes(b"pgtick:f")
+# As pgtick._definition spells values. Behind a pooler, the session's own settings may be any.
+_SPELLING = """
+    SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC'; SET LOCAL extra_float_digits = 1
+"""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ def _integer(text: str) -> int | Decimal:
 def reading(connection: Connection) -> Iterator[None]:
     with connection.transaction():
         connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.execute(_SPELLING)
         yield
 
 
@@ -68,18 +73,8 @@ def applying(connection: Connection, *, dry_run: bool) -> Iterator[None]:
     """One transaction. Deployments take turns, and each sees what the one before it did."""
     with connection.transaction(force_rollback=dry_run):
         connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        connection.execute(_SPELLING)
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [_APPLY_LOCK])
-        yield
-
-
-@contextmanager
-def _readable_values(connection: Connection) -> Iterator[None]:
-    """Intervals as "@ 5 mins", not "00:05:00". Undone, or the change log would get them too."""
-    with connection.transaction(force_rollback=True):
-        connection.execute(
-            "SET LOCAL IntervalStyle = postgres_verbose; SET LOCAL TimeZone = 'UTC';"
-            "SET LOCAL extra_float_digits = 1"
-        )
         yield
 
 
@@ -100,14 +95,13 @@ def read(connection: Connection) -> Stored:
     for kind, (view, column) in SHARED.items():
         parts = {"key": column, "column": sql.Identifier(column), "view": sql.Identifier(view)}
         shared[kind] = [item for (item,) in connection.execute(query.format(**parts))]
-    with _readable_values(connection):
-        rows = connection.execute(
-            """
-            SELECT pgtick._definition(j)::text, coalesce(r.rolname::text, j.owner_name)
-            FROM pgtick._my_job j LEFT JOIN pg_roles r ON r.oid = j.owner ORDER BY j.id
-            """
-        )
-        jobs = [_from_json(text) | {"owner": owner} for text, owner in rows]
+    rows = connection.execute(
+        """
+        SELECT pgtick._definition(j)::text, coalesce(r.rolname::text, j.owner_name)
+        FROM pgtick._my_job j LEFT JOIN pg_roles r ON r.oid = j.owner ORDER BY j.id
+        """
+    )
+    jobs = [_from_json(text) | {"owner": owner} for text, owner in rows]
     role, is_admin, database, timezone, parked_steps = site
     return Stored(role, is_admin, database, timezone, parked_steps, shared, jobs)
 
@@ -121,9 +115,8 @@ def spellings(connection: Connection, option: Option, texts: Sequence[str]) -> l
         FROM unnest(%s::text[]::{type}[]) AS value
         """
     ).format(type=sql.SQL(option.type))
-    with _readable_values(connection):
-        rows = connection.execute(query, [option.minimum, option.maximum, texts])
-        return [value for (value,) in rows]
+    rows = connection.execute(query, [option.minimum, option.maximum, texts])
+    return [value for (value,) in rows]
 
 
 def expect_growth(connection: Connection) -> None:

@@ -1,6 +1,8 @@
 """Writes definitions as a job file shows them: without defaults, and without passwords."""
 
+import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 from pgtick.schedule.options import Option
@@ -12,6 +14,7 @@ from pgtick.transfer.job_files import layout
 
 # The source of a pgcronjob process. Its command means nothing without its row in cron.Jobs.
 _REGISTERED = "cron.Register"
+_CLOCK = re.compile(r"(.* |)([-+]?)(\d+):(\d\d):([\d.]+)")
 
 
 def left_out(stored: Stored) -> list[str]:
@@ -95,4 +98,13 @@ def _without_defaults(
 
 
 def readable(option: Option, value: Any) -> Any:
-    return value.removeprefix("@ ") if option.type == "interval" and value else value
+    """An interval as "1 day 5 minutes", where the server says "1 day 00:05:00"."""
+    if option.type != "interval" or not value or not (clock := _CLOCK.fullmatch(value)):
+        return value
+    days, sign, *counts = clock.groups()
+    parts = [
+        f"{sign}{Decimal(count):f} {unit}{'' if Decimal(count) == 1 else 's'}"
+        for count, unit in zip(counts, ("hour", "minute", "second"), strict=True)
+        if Decimal(count)
+    ]
+    return days + " ".join(parts or ["0 seconds"])
