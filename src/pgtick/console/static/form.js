@@ -5,6 +5,7 @@ import { $, $$, api, attempt, confirmation, confirmed, element, onSubmit } from 
 const form = $("#job-form");
 const { id, save, preview: previewAddress, then, query } = form.dataset;
 const steps = $("#steps");
+const text = $("[name=text]", form);
 const saveButton = $("[type=submit]", form);
 let preview = {};
 let latest = 0;
@@ -42,6 +43,7 @@ function builder() {
 
 const readSteps = () => $$(".step", form).map((step) =>
   ({ id: step.dataset.id, ...edited($$("[data-type]", step)) }));
+let { choice } = builder();
 const first = JSON.stringify({ builder: builder(), steps: readSteps() });
 
 function job() {
@@ -64,8 +66,6 @@ async function readPreview() {
   }
   if (mine !== latest) return;
   preview = answer;
-  const text = $("[name=text]", form);
-  if (builder().choice !== "cron" && preview.schedule) text.value = preview.schedule;
   text.ariaInvalid = String(Boolean(preview.problem));
   $("#written").textContent = preview.schedule ?? "";
   $("#words").replaceChildren(element("span", preview.problem ?? preview.words ?? "", preview.problem ? "bad" : ""));
@@ -78,8 +78,21 @@ async function readPreview() {
   saveButton.disabled = !preview.sql || !confirmed(form);
 }
 
+/** Cron starts from the schedule that the choice before it wrote. */
+async function carryOver(from) {
+  const before = text.value;
+  const { schedule } = await api("POST", previewAddress, { builder: { ...builder(), choice: from } });
+  if (text.value === before) text.value = schedule;
+  changed();
+}
+
 function changed() {
-  const { choice } = builder();
+  const previous = choice;
+  choice = builder().choice;
+  if (choice === "cron" && previous !== "cron") {
+    saveButton.disabled = true;
+    attempt($("[role=alert]", form), () => carryOver(previous));
+  }
   for (const part of $$("[data-for]")) part.hidden = !part.dataset.for.split(" ").includes(choice);
   $$(".step h3", form).forEach((title, index) => (title.textContent = `Step ${index + 1}`));
   clearTimeout(timer);
