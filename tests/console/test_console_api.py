@@ -82,6 +82,14 @@ def test_the_timeline_shows_a_pile_up(either, new_console):
     assert f"{hour:02}:00 · 4 jobs" in console.api.get("/timeline").text
 
 
+def test_jitter_spreads_a_pile_up(pg, new_console):
+    console = new_console(pg)
+    for n in range(8):
+        console.add(f"nightly {n}", f"0 {(datetime.now(UTC).hour + 12) % 24} * * *", jitter="1 h")
+    slots = console.get("/api/timeline")["slots"]
+    assert [slot["jobs_due"] for slot in slots if slot["jobs_due"]] == [2, 2, 2, 2]
+
+
 def test_pg_cron_is_given_only_what_it_reads_rightly(cron, new_console):
     console = new_console(cron)
     refused = ["@yearly", "0 9 * * fri-mon", "*/10 * * * * *", "5 minutes", "0 0 L * *", None]

@@ -141,6 +141,8 @@ def test_keyboard_and_theme(pg, visit, page):
     box.focus()
     page.keyboard.press("Space")
     expect(box).not_to_be_checked()
+    console.add("above")
+    expect(names(page)).to_have_text(["above", "purge"])
     expect(box).to_be_focused()
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()

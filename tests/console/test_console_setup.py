@@ -1,5 +1,7 @@
 """Servers that are not ready, each with its remedy."""
 
+import re
+
 from playwright.sync_api import expect
 
 from support import require_extension
@@ -39,11 +41,19 @@ def test_loading_and_creating_pg_cron(new_server, new_db, visit, page):
     page.get_by_role("button", name="Install", exact=True).click()
     expect(page.locator("dialog [role=alert]")).to_contain_text("ermission denied")
 
-    visit(server.dsn(), scheduler="pg_cron", environment="staging")
+    console = visit(server.dsn(), scheduler="pg_cron", environment="staging")
     page.get_by_role("button", name="Install pg_cron…").click()
     page.get_by_label(f"Type {db.name} to confirm").fill(db.name)
     page.get_by_role("button", name="Install", exact=True).click()
     expect(page.locator(".heading")).to_contain_text(f"in {db.name} · times in GMT")
+
+    job = {"name": "at-start", "schedule": "@reboot", "command": "VACUUM"}
+    console.api.post("/api/jobs", params={"confirm": db.name}, json=job).raise_for_status()
+    server.restart("fast")
+    page.get_by_role("link", name="at-start", exact=True).click()
+    expect(page.locator("#recent tbody tr").first).to_contain_text(
+        re.compile(r"Succeeded\s+VACUUM")
+    )
 
 
 def test_a_server_without_pg_cron_is_not_told_to_load_it(db, visit, page):

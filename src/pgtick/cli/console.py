@@ -45,8 +45,10 @@ def console(
     # Otherwise --dsn would be a way round a server's marks, taken by accident.
     if dsn and settings.servers:
         raise UserError("the settings name the console's servers, so it takes no --dsn")
-    servers = settings.servers or {
-        parse_dsn(settings.dsn).get("dbname") or "PostgreSQL": ServerSettings(dsn=settings.dsn)
+    name = parse_dsn(settings.dsn).get("dbname") or "PostgreSQL"
+    servers = {
+        name: server.model_copy(update={"dsn": server.dsn or settings.dsn})
+        for name, server in (settings.servers or {name: ServerSettings()}).items()
     }
     for server in servers.values():
         parse_dsn(server.dsn)

@@ -12,6 +12,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from pgtick.console.guards import Guards
+from pgtick.console.models import Error
 from pgtick.console.refusal import Refusal
 from pgtick.console.render import render
 from pgtick.console.routes import entry, jobs, overview, pages, runs, server
@@ -28,7 +29,12 @@ _EXPECTED = (
 
 
 def create_app(console: Console, url: str | None = None) -> FastAPI:
-    app = FastAPI(title="pgtick console", version=version("pgtick"), openapi_url=None)
+    app = FastAPI(
+        title="pgtick console",
+        version=version("pgtick"),
+        openapi_url=None,
+        responses={"4XX": {"model": Error, "description": "Refused"}},
+    )
     app.state.console = console
     for module in (jobs, runs, overview, server, entry, pages):
         app.include_router(module.router)
@@ -70,11 +76,13 @@ def _answer_error(request: Request, error: Exception) -> Response:
     refusal = _as_refusal(error)
     response: Response
     if request.url.path.startswith("/api/"):
-        body = {"error": refusal.message, "hint": refusal.hint, "code": refusal.code}
-        response = JSONResponse(body, refusal.status)
+        body = Error(error=refusal.message, hint=refusal.hint, code=refusal.code)
+        response = JSONResponse(body.model_dump(), refusal.status)
     else:
         template = "sign_in" if refusal.status in (401, 429) else "error"
-        response = render(request, template, None, refusal.status, refusal=refusal)
+        visit = getattr(request.state, "visit", None)
+        scheduler = visit.found if visit and isinstance(error, NotFound) else None
+        response = render(request, template, scheduler, refusal.status, refusal=refusal)
     response.headers.update(refusal.headers)
     return response
 

@@ -49,6 +49,12 @@ else:
     )
 
 
+class Error(BaseModel):
+    error: str
+    hint: str | None = None
+    code: str | None = Field(default=None, description="A SQLSTATE, or a word such as `confirm`")
+
+
 class Created(BaseModel):
     id: int
 

@@ -62,30 +62,31 @@ class Throttle:
     """After a few failed sign-ins, each further try must wait twice as long as the last."""
 
     def __init__(self) -> None:
-        self._failures: dict[str, tuple[int, float]] = {}  # how many, and when the last was
+        self._failures: dict[str, list[float]] = {}
         self._lock = threading.Lock()
 
     def charge(self, *keys: str) -> None:
         """Count a try as failed before it is made, so that tries in parallel gain nothing."""
-        now = time.monotonic()
         with self._lock:
-            recent = [
-                item for item in self._failures.items() if now - item[1][1] < _FORGET_FAILURES_AFTER
-            ]
-            self._failures = dict(recent[-_MOST_KEPT:])
-            counts = {key: self._failures.get(key, (0, now)) for key in keys}
-            wait = math.ceil(max(last + _delay(count) - now for count, last in counts.values()))
-            if wait > 0:
+            now = time.monotonic()
+            self._failures = {
+                key: recent
+                for key, times in list(self._failures.items())[-_MOST_KEPT:]
+                if (recent := [at for at in times if now - at < _FORGET_FAILURES_AFTER])
+            }
+            known = [self._failures[key] for key in keys if key in self._failures]
+            free_at = max((times[-1] + _delay(len(times)) for times in known), default=now)
+            if (wait := math.ceil(free_at - now)) > 0:
                 message = f"Too many failed sign-ins. Try again in {wait} s."
                 raise Refusal(429, message, retry_after=wait)
-            self._failures |= {key: (count + 1, now) for key, (count, _) in counts.items()}
+            for key in keys:
+                self._failures.setdefault(key, []).append(now)
 
     def refund(self, *keys: str) -> None:
         """Take back one try only: a login of one's own must not wipe out guesses at another."""
         with self._lock:
-            for key in self._failures.keys() & keys:
-                count, last = self._failures[key]
-                self._failures[key] = (count - 1, last)
+            for key in keys:
+                del self._failures.get(key, [])[-1:]
 
 
 def _delay(failures: int) -> int:

@@ -1,14 +1,16 @@
 """How many jobs ran, or will be due, in each quarter-hour around now."""
 
 import time
+from array import array
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 
 from pydantic import BaseModel, Field
 
 from pgtick.console.models import JobPage
-from pgtick.console.schedulers.base import Due, Scheduler
+from pgtick.console.schedulers.base import Scheduler
 from pgtick.schedule.clock import EPOCH, MICROSECOND
 from pgtick.schedule.timing import Timing
 
@@ -86,7 +88,7 @@ def read(scheduler: Scheduler, page: JobPage) -> Timeline:
         if found["job_id"] is not None:
             lanes[found["job_id"]][slot.index] = [found["runs"], found["failed"], 0]
 
-    due: Counter[int] = Counter()
+    due: Counter[tuple[int, timedelta]] = Counter()
     complete, deadline = True, None
     for group in scheduler.due():
         deadline = deadline or time.thread_time() + _FORECAST_CPU_SECONDS
@@ -95,11 +97,13 @@ def read(scheduler: Scheduler, page: JobPage) -> Timeline:
             complete = False
             continue
         for index, count in _forecast(group.timing, now, current):
-            due.update(_spread(index, len(group.ids), group))
+            due[index, group.jitter] += len(group.ids)
             for job_id in listed:
                 lanes[job_id].setdefault(index, [0, 0, 0])[2] = count
-    for slot in slots:
-        slot.jobs_due = due[slot.index]
+    for (index, jitter), jobs in due.items():
+        over = max(jitter // STEP, 1)  # jitter starts jobs evenly over its length
+        for n, slot in enumerate(slots[index : index + over]):
+            slot.jobs_due += jobs // over + (n < jobs % over)
 
     return Timeline(
         start=start,
@@ -123,7 +127,7 @@ def _forecast(timing: Timing, now: datetime, current: datetime) -> list[tuple[in
     day = current - (current - EPOCH) % (STEP * STEPS_A_DAY)
     offset = STEPS_A_DAY - (current - day) // STEP
     counts = []
-    for step, count in _two_days(timing, day):
+    for step, count in zip(*_two_days(timing, day), strict=True):
         index = step + offset
         if index == STEPS_A_DAY:
             count = timing.count_between(now, current + STEP - MICROSECOND)
@@ -133,18 +137,12 @@ def _forecast(timing: Timing, now: datetime, current: datetime) -> list[tuple[in
 
 
 @lru_cache(maxsize=12_000)
-def _two_days(timing: Timing, day: datetime) -> list[tuple[int, int]]:
-    counts = []
+def _two_days(timing: Timing, day: datetime) -> tuple[Sequence[int], Sequence[int]]:
+    """The steps that hold due times, and how many each holds. Packed, since they are kept."""
+    steps, counts = array("B"), array("L")
     start, end = day, day + STEP * 2 * STEPS_A_DAY - MICROSECOND
     while first := next(timing.between(start, end), None):
-        step = (first - day) // STEP
-        start = day + STEP * (step + 1)
-        counts.append((step, timing.count_between(first, start - MICROSECOND)))
-    return counts
-
-
-def _spread(index: int, count: int, group: Due) -> dict[int, int]:
-    """Jitter starts jobs evenly over its length."""
-    over = min(max(group.jitter // STEP, 1), STEPS_A_DAY)
-    share, rest = divmod(count, over)
-    return {index + n: share + (n < rest) for n in range(over)}
+        steps.append((first - day) // STEP)
+        start = day + STEP * (steps[-1] + 1)
+        counts.append(timing.count_between(first, start - MICROSECOND))
+    return steps, counts

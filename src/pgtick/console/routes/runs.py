@@ -72,7 +72,7 @@ def retry_run(visit: Changing, id: Id) -> Retried:
     first, last = run.scheduled_at, run.last_scheduled_at or run.scheduled_at
     timing = activity.timing(connection, run.job_id, {})
     if first and last and any(timing.between(first, last)):
-        rerun = run.status == "succeeded" or first == last
+        rerun = first == last  # of a stretch, only the times that are still owed
         return Retried(backfill_id=runs.backfill(connection, run.job_id, first, last, rerun=rerun))
     return Retried(run_id=runs.run_now(connection, run.job_id))
 

@@ -15,6 +15,8 @@ from pgtick.store import activity, definitions, edits, jobs, nodes, runs, shared
 from pgtick.store.query import Row, instant
 from pgtick.store.schema import Connection
 
+_PARSED = ("interval", "timestamptz", "time")  # the types that only the server can check
+
 
 class Pgtick(Scheduler):
     kind = "pgtick"
@@ -109,7 +111,8 @@ class Pgtick(Scheduler):
         if not namesake:
             return Draft(edits.create(changes, steps or []), None)
         old = definitions.read_with_passwords(self.connection, namesake)
-        whole = {name: definitions.defaults(self.connection)[0][name] for name in self.options}
+        defaults, _ = definitions.defaults(self.connection)
+        whole = {name: defaults[name] for name in self.options}
         whole |= {"owner": old["owner"], "timezone": self.timezone, "database": self.database}
         whole |= {name: value for name, value in changes.items() if value is not None}
         return Draft(edits.change(old, whole, steps or []), namesake, replaces=namesake)
@@ -138,9 +141,6 @@ class Pgtick(Scheduler):
             for option in options
             if option.name in given
         }
-
-
-_PARSED = ("interval", "timestamptz", "time")
 
 
 def to_job(status: Row) -> Job:

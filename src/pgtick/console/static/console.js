@@ -4,8 +4,7 @@ import { $, api, attempt, confirmation, confirmed, onSubmit } from "./common.js"
 import { refresh } from "./live.js";
 
 /** Send what a control's data-post or data-delete names, then go to data-then or read again. */
-async function send(control, body, parameters) {
-  const { post, delete: remove, then } = control.dataset;
+async function send({ post, delete: remove, then }, body, parameters) {
   const answer = await api(post ? "POST" : "DELETE", post ?? remove, body, parameters);
   if (then === undefined) await refresh();
   else if (then) location.assign(then.replace("{id}", answer.id));
@@ -15,9 +14,10 @@ async function send(control, body, parameters) {
 function act(control) {
   const dialog = $("#ask");
   const form = dialog && $("form", dialog);
-  const { question, detail, verb } = control.dataset;
+  const order = { ...control.dataset }; // a live update may change the control meanwhile
+  const { question, detail, verb } = order;
   if (!question || !(detail || form.elements.confirm)) {
-    return attempt($("#notice"), () => send(control));
+    return attempt($("#notice"), () => send(order));
   }
   const go = $("[type=submit]", form);
   form.reset();
@@ -25,11 +25,11 @@ function act(control) {
   $("#ask-detail").textContent = detail ?? "";
   $("[role=alert]", form).textContent = "";
   go.textContent = verb;
-  go.className = control.dataset.delete ? "danger" : "primary";
+  go.className = order.delete ? "danger" : "primary";
   form.oninput = () => (go.disabled = !confirmed(form));
   form.oninput();
   onSubmit(form, async () => {
-    await send(control, undefined, confirmation(form));
+    await send(order, undefined, confirmation(form));
     dialog.close();
   });
   dialog.showModal();
@@ -81,7 +81,7 @@ document.addEventListener("keydown", (event) => {
 for (const form of document.querySelectorAll("form[data-post]")) {
   onSubmit(form, async () => {
     const { confirm, ...body } = Object.fromEntries(new FormData(form));
-    await send(form, body, confirmation(form));
+    await send(form.dataset, body, confirmation(form));
     form.closest("dialog")?.close();
   });
 }

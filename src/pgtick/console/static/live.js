@@ -38,7 +38,7 @@ function show(page) {
 
 /** Change only what differs, so that focus, scrolling and open folds stay as they are. */
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
@@ -50,10 +50,15 @@ function morph(old, fresh) {
     else old.setAttribute(name, value);
   }
   if (old.type === "checkbox") old.checked = fresh.checked;
-  const before = [...old.childNodes];
-  const after = [...fresh.childNodes];
-  after.forEach((child, index) => (before[index] ? morph(before[index], child) : old.append(child)));
-  before.slice(after.length).forEach((child) => child.remove());
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((child, index) => {
+    const here = old.childNodes[index] ?? null;
+    const match = child.id ? $(`:scope > #${child.id}`, old) : here && !here.id && here;
+    if (!match) return old.insertBefore(child, here);
+    while (old.childNodes[index] !== match) old.childNodes[index].remove();
+    morph(match, child);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
 wait(USUAL_WAIT);
