@@ -6,7 +6,6 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from threading import Thread
 
 import httpx2
 import pytest
@@ -48,10 +47,7 @@ def new_console(sandbox):
     def start(db, console=None, **marks):
         server = ServerSettings(dsn=db if isinstance(db, str) else db.dsn, **marks)
         listener = Listener(ConsoleSettings(port=0, **console or {}), {"main": server})
-        thread = Thread(target=listener.run)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(setattr, listener, "should_exit", True)
+        stack.enter_context(listener.in_background())
         return Console(listener.link, stack)
 
     with ExitStack() as stack:

@@ -2,6 +2,9 @@
 
 import secrets
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Thread
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -49,6 +52,16 @@ class Listener(uvicorn.Server):
                 timeout_graceful_shutdown=2,
             )
         )
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        thread = Thread(target=self.run, name="console")
+        thread.start()
+        try:
+            yield
+        finally:
+            self.should_exit = True
+            thread.join()
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
         super().run([self._socket])
