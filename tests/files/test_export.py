@@ -179,3 +179,15 @@ def test_awkward_intervals(pg):
     lengths = ["0", "1 us", "24 hours", "1 day", "1 day -01:30:00.5", "1 mon -3 days +00:00:01"]
     pg.sql("INSERT INTO pgtick.job (jitter) SELECT unnest(%s::text[])::interval", [lengths])
     assert "jitter: 1 day -1 hour -30 minutes -0.5 seconds" in assert_round_trip(pg)
+
+
+def test_deep_parameters_are_kept_or_refused(pg):
+    job = pg.one("SELECT pgtick.schedule('deep')")
+    pg.sql("INSERT INTO pgtick.step (job_id, command) VALUES (%s, '')", [job])
+    deepen = "UPDATE pgtick.step SET parameters = %s"
+    pg.sql(deepen, ["[" * 100 + "]" * 100])
+    assert_round_trip(pg)
+    pg.sql(deepen, ["[" * 150 + "]" * 150])
+    assert "No changes" in pg.cli("apply", "-", input=pg.cli("export").stdout).stdout
+    pg.sql(deepen, ["[" * 2000 + "]" * 2000])
+    assert f"job {job} has a parameter that is nested" in pg.cli("export", check=False).stderr

@@ -49,11 +49,10 @@ def _number(value: Decimal) -> orjson.Fragment:
     return orjson.Fragment(format(value if value else abs(value), "f"))
 
 
-def _from_json(text: str) -> Any:
-    try:
-        return json.loads(text, parse_float=Decimal, parse_int=_integer)
-    except RecursionError:
-        raise UserError("a step's parameter is nested too deeply to be read") from None
+def _from_json(text: str | None, job_id: int) -> Any:
+    if text is None:
+        raise UserError(f"job {job_id} has a parameter that is nested too deeply for a file")
+    return json.loads(text, parse_float=Decimal, parse_int=_integer)
 
 
 def _integer(text: str) -> int | Decimal:
@@ -97,11 +96,13 @@ def read(connection: Connection) -> Stored:
         shared[kind] = [item for (item,) in connection.execute(query.format(**parts))]
     rows = connection.execute(
         """
-        SELECT pgtick._definition(j)::text, coalesce(r.rolname::text, j.owner_name)
-        FROM pgtick._my_job j LEFT JOIN pg_roles r ON r.oid = j.owner ORDER BY j.id
+        SELECT j.id, CASE WHEN NOT job @? 'strict $.**{200}' THEN job::text END,
+               coalesce(r.rolname::text, j.owner_name)
+        FROM pgtick._my_job j LEFT JOIN pg_roles r ON r.oid = j.owner, pgtick._definition(j) AS job
+        ORDER BY j.id
         """
     )
-    jobs = [_from_json(text) | {"owner": owner} for text, owner in rows]
+    jobs = [_from_json(text, job_id) | {"owner": owner} for job_id, text, owner in rows]
     role, is_admin, database, timezone, parked_steps = site
     return Stored(role, is_admin, database, timezone, parked_steps, shared, jobs)
 
