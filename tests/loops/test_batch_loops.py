@@ -64,6 +64,16 @@ def test_until_done_goes_by_the_result(pg):
         assert pg.one("SELECT count(*) FROM ledger WHERE process = %s", [n]) == calls
 
 
+def test_every_call_knows_its_run(pg):
+    command = "INSERT INTO ledger VALUES (current_setting('pgtick.run_id')::integer)"
+    loop(pg, command, repeat_pause="10 ms")
+    pg.node()
+    wait_for_more(pg)
+    pg.sql("UPDATE pgtick.job SET repeat_pause = '20 ms'")
+    wait_for_more(pg, 10)
+    assert pg.sql("SELECT DISTINCT process FROM ledger") == pg.sql("SELECT id FROM pgtick.run")
+
+
 def test_parallel_loops_share_the_work(pg):
     old_rows(pg, 300)
     loop(pg, f"SELECT pg_sleep(0.03); {PURGE}", loops=3)

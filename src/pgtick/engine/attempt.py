@@ -47,6 +47,7 @@ class Attempt:
         self.notices = ""
         self.records: list[Json] = []  # of step executions, not yet stored
         self.sessions: list[Session] = []
+        self.informed: tuple[Session, ...] = ()  # those that keep `facts` from a loop's last call
         self.transaction: Transaction | None = None  # the one that its atomic steps share
         self.is_marked = False
         self.is_connecting = False

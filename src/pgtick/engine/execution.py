@@ -43,7 +43,9 @@ class Execution:
     async def atomic(self, transaction: Transaction, command: Command, savepoint: bool) -> None:
         attempt, step, session = self.attempt, self.step, transaction.session
         attempt.check()
-        before = [] if transaction.xid else [*sql.BEGIN, *attempt.facts()]
+        before = [] if transaction.xid else [*sql.BEGIN]
+        if before and session not in attempt.informed:
+            before += attempt.facts()
         after = []
         if savepoint:
             before.append(b"SAVEPOINT pgtick_step")

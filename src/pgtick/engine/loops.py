@@ -47,6 +47,8 @@ class Loop:
                 attempt.records = []  # only the last call's steps are kept
                 if not attempt.is_committed:
                     await attempt.fence(None)
+                elif len(attempt.run.steps) == 1:  # between steps, a session may be reset
+                    attempt.informed = tuple(attempt.sessions)
             if policy.random_pause:
                 pause *= random.random()
             pause = min(pause, self._deadline - node.clock.now())

@@ -38,7 +38,8 @@ BEGIN
     RETURN json_build_object(
         'locks', EXISTS (
             -- Nodes that take turns, and runs that do so by an advisory lock, hold nobody up.
-            SELECT FROM pg_locks l WHERE NOT granted AND NOT EXISTS (
+            -- Nor does the instant that it takes to add a page to a table.
+            SELECT FROM pg_locks l WHERE NOT granted AND locktype <> 'extend' AND NOT EXISTS (
                 SELECT FROM pg_stat_get_activity(l.pid)
                 WHERE application_name ^@ CASE l.locktype WHEN 'advisory' THEN 'pgtick '
                                                           ELSE 'pgtick node ' END)),
