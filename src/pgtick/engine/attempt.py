@@ -49,7 +49,7 @@ class Attempt:
         self.sessions: list[Session] = []
         self.informed: tuple[Session, ...] = ()  # those that keep `facts` from a loop's last call
         self.transaction: Transaction | None = None  # the one that its atomic steps share
-        self.is_marked = False
+        self.is_marked = bool(run.details.get("orphan"))  # a start mark would wipe its fence
         self.is_connecting = False
         self.is_committed = False  # `progress` rests on the last fence's commit
         self.in_doubt = False  # a commit, or work that cannot be undone, is under way

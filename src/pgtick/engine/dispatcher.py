@@ -5,7 +5,7 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from pgtick.engine.agenda import Agenda, make_plans
 from pgtick.engine.run import Login, Run
@@ -59,7 +59,9 @@ class Dispatcher:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
 
-    async def serve(self, control: Control, node_id: int) -> None:
+    async def serve(
+        self, control: Control, node_id: int, rejoin: Callable[[Control], Awaitable[None]]
+    ) -> None:
         """Ends only with ControlLost or JudgedDead."""
         control.listen(self.wake)
         self._agenda = Agenda()
@@ -67,10 +69,11 @@ class Dispatcher:
         while True:
             self._is_woken = False
             try:
+                if errors:  # the error may have come after the commit, and hidden a claim
+                    await rejoin(control)
                 await self._turn(control, node_id)
                 errors = 0
             except ControlError as error:
-                # Nothing was changed, and everything is tried again.
                 errors += 1
                 if errors.bit_count() == 1:
                     logger.error("a turn failed, and will be tried again: %s", error)

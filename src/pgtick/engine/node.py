@@ -139,7 +139,7 @@ class Node:
             failures, complaint = 0, None
             try:
                 await _first(
-                    self._dispatcher.serve(control, self._id),
+                    self._dispatcher.serve(control, self._id, self._join),
                     self._heartbeat.serve(control, self._id),
                     control.lost.wait(),
                 )
@@ -158,6 +158,7 @@ class Node:
         found, keywords = await _in_daemon(site.survey, self._keywords, not self._started_at)
         control = await Control.open(found, keywords, self._id)
         try:
+            self._node.outbox.forget_commits()
             async with asyncio.timeout(30):
                 await self._join(control)
         except BaseException as error:
@@ -165,6 +166,7 @@ class Node:
             if isinstance(error, TimeoutError):
                 raise ControlLost from None
             raise
+        self._node.pool.close_idle()  # they may lead to a former primary
         self._link.attach(control)
         logger.info(
             'node "%s" runs jobs of database "%s" on %s:%s',
@@ -174,7 +176,7 @@ class Node:
 
     async def _join(self, control: Control) -> None:
         settings, outbox = self._settings, self._node.outbox
-        outbox.forget_commits()
+        self._workers.give_back_waiting()
         in_hand = [{"id": run.id, "ticket": run.ticket} for run in self._workers.in_hand()]
         in_hand += [{"id": f["id"], "ticket": f["ticket"]} for f in outbox.endings + outbox.returns]
         facts = {
@@ -246,7 +248,7 @@ class Node:
         workers.give_back_waiting()
         self._dispatcher.wake()
         self._heartbeat.wake()
-        await _first(self._settled(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
+        await _first(workers.idle.wait(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
         workers.cut_short("its node was stopped", is_crash=False)
         with suppress(TimeoutError, ControlLost, ControlError):
             async with asyncio.timeout(_PARTING_SECONDS):
@@ -254,10 +256,10 @@ class Node:
                 await self._link.ask(lambda c: c.dismiss(self._id, None, "its node was stopped"))
 
     async def _settled(self) -> None:
-        """Until nothing runs and all is on record, or the database is away and nothing runs."""
+        """Until nothing runs and all is on record."""
         while True:
             await self._workers.idle.wait()
-            if not self._link.current or not (self._node.outbox or self._dispatcher.is_in_turn):
+            if not (self._node.outbox or (self._dispatcher.is_in_turn and self._link.current)):
                 return
             await asyncio.sleep(0.005)
 

@@ -33,7 +33,6 @@ async def settle(attempt: Attempt) -> Json | None:
     """Gives the facts for another attempt, or None if the progress now holds the run's end."""
     details = attempt.run.details
     orphan, xid, pending = details["orphan"], details["xid"], details["pending"]
-    attempt.is_marked = True  # a start mark would wipe the fence
     session = await _log_in(attempt)
     attempt.pid, attempt.started = details["pid"], details["started"]
     if session:

@@ -72,7 +72,10 @@ def take_keywords(dsn: str) -> Keywords:
 
 def survey(keywords: Keywords, may_install: bool) -> tuple[Site, Keywords]:
     """Connect once. Gives the site, and the keywords for its control sessions."""
-    keywords = DEFAULTS | {"target_session_attrs": "primary"} | keywords
+    defaults = DEFAULTS | {"target_session_attrs": "primary"}
+    if "," in keywords.get("host", ""):
+        defaults["connect_timeout"] = "3"  # a silent host keeps the others waiting this long
+    keywords = defaults | keywords
     keywords |= {"client_encoding": "UTF8", "application_name": "pgtick"}
     with _connect(keywords) as connection:
         pinned = _pinned(connection)

@@ -83,7 +83,7 @@ DECLARE
     nudged json;
 BEGIN
     LOCK pgtick._turn IN EXCLUSIVE MODE;
-    SELECT * INTO node FROM pgtick._node WHERE id = me;
+    SELECT * INTO node FROM pgtick._node WHERE id = me AND backend = pg_backend_pid();
     IF NOT FOUND THEN
         RETURN;  -- it was judged dead
     END IF;

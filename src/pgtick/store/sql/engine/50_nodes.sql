@@ -74,7 +74,8 @@ LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pgtick._site SET clock_setbacks = clock_setbacks + 1, last_heartbeat_at = NULL;
     UPDATE pgtick._node SET heartbeat_at = least(heartbeat_at, clock_timestamp());
-    UPDATE pgtick._flight SET ready_at = ready_at - step WHERE state <> 'taken';
+    UPDATE pgtick._flight SET ready_at = ready_at - step;
+    UPDATE pgtick._channel SET free_at = free_at - step, spent_until = spent_until - step;
     INSERT INTO pgtick._replan (job_id) SELECT job_id FROM pgtick._plan;
     NOTIFY pgtick;
 END $$;
@@ -95,8 +96,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- A new node, or one that has its connection back. It lists the runs that it still has in hand,
--- and learns which of those are still its own; any other run in its name has been lost.
+-- A new node, or one that has missed an answer. It lists the runs that it still has in hand, and
+-- learns which of those are still its own; any other run in its name has been lost.
 CREATE OR REPLACE PROCEDURE pgtick._join(
     facts json, is_new boolean, in_hand json, INOUT answer json DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -113,7 +114,8 @@ BEGIN
         node.heartbeat_at := clock_timestamp();
         INSERT INTO pgtick._node SELECT node.* ON CONFLICT DO NOTHING;
     END IF;
-    UPDATE pgtick._node SET heartbeat_at = clock_timestamp() WHERE id = node.id;
+    UPDATE pgtick._node SET heartbeat_at = clock_timestamp(), backend = pg_backend_pid()
+    WHERE id = node.id;
     IF NOT FOUND THEN
         RETURN;
     END IF;
@@ -123,7 +125,7 @@ BEGIN
         JOIN pgtick._flight f ON pgtick._probe(f.id, h.id) AND f.ticket = h.ticket);
     PERFORM pgtick._orphan(
         ARRAY(SELECT id FROM pgtick._flight WHERE node_id = node.id AND id <> ALL (kept)),
-        jsonb_build_object('node', node.name, 'why', 'its node lost the database'));
+        jsonb_build_object('node', node.name, 'why', 'its node lost the database', 'crash', false));
 
     IF (SELECT zone_rules FROM pgtick._site) < facts ->> 'zone_rules' COLLATE "C" THEN
         UPDATE pgtick._site SET zone_rules = facts ->> 'zone_rules';

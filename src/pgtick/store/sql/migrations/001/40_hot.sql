@@ -13,6 +13,7 @@ CREATE TABLE pgtick._node (
     max_running integer NOT NULL,
     started_at timestamptz NOT NULL,
     heartbeat_at timestamptz NOT NULL,
+    backend integer,  -- takes its turns; a call that is late from an earlier one does nothing
     running integer NOT NULL DEFAULT 0,
     draining boolean NOT NULL DEFAULT false,
     refusals jsonb NOT NULL DEFAULT '{}'  -- for "owner's oid/database", why it cannot log in there
