@@ -1,0 +1,1 @@
+"""Breaks nodes, connections and servers while jobs run, and checks the jobs' own ledger."""
