@@ -223,7 +223,9 @@ FOR EACH ROW EXECUTE FUNCTION pgtick._check_parameter();
 
 -- Only steers a run to a node that offers these. The node checks each execution for itself.
 CREATE OR REPLACE FUNCTION pgtick._note_needs() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off  -- a plan made while the tables are small lasts through a bulk load
+AS $$
 BEGIN
     UPDATE pgtick._job j SET needs = found.needs
     FROM (

@@ -81,7 +81,9 @@ END $$;
 
 -- The first change to a job in a transaction keeps what the job was, and tells the nodes.
 CREATE OR REPLACE FUNCTION pgtick._note_change() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off  -- a plan made while the tables are small lasts through a bulk load
+AS $$
 DECLARE
     job pgtick._job;
     jobs pgtick._job[];
