@@ -1,5 +1,6 @@
 """The JSON API, and the parts of the console that need no browser."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgtick.console import builder, wording
-from pgtick.console.schedulers.on_pg_cron import WallClockTiming
+from pgtick.console.schedulers.on_pg_cron import PgCron, WallClockTiming
+from pgtick.store import pg_cron_setup
 from pgtick.store.quoting import literal
 
 
@@ -101,6 +103,21 @@ def test_pg_cron_is_given_only_what_it_reads_rightly(cron, new_console):
         assert preview["problem"] and not preview["next"] and not preview["sql"]
         assert console.api.post("/api/jobs", json=job).status_code == 400
     assert cron.one("SELECT count(*) FROM cron.job") == 0
+
+
+def test_a_later_pg_cron_has_a_zone_seconds_and_the_last_day(cron):
+    connection = cron.connect(autocommit=True)
+    setup = replace(
+        pg_cron_setup.inspect(connection), version="1.6", settings={"cron.timezone": "asia/tokyo"}
+    )
+    scheduler = PgCron(connection, setup)
+    assert scheduler.read_schedule(None, {"schedule": "5 seconds"}) == ("every 5 seconds", None)
+    _, timing = scheduler.read_schedule(None, {"schedule": "0 9 $ * *"})
+    assert timing.next_after(datetime(2030, 2, 1, tzinfo=UTC)) == datetime(2030, 2, 28, tzinfo=UTC)
+
+    zone_hidden = PgCron(connection, replace(setup, libraries=None, settings={}))
+    assert zone_hidden.read_schedule(None, {"schedule": "0 9 * * *"})[1] is None
+    assert [notice.title for notice in zone_hidden.notices()] == ["Next runs cannot be told"]
 
 
 def test_an_ordinary_role_can_schedule_on_pg_cron(cron, new_console):

@@ -80,9 +80,7 @@ def _answer_error(request: Request, error: Exception) -> Response:
         response = JSONResponse(body.model_dump(), refusal.status)
     else:
         template = "sign_in" if refusal.status in (401, 429) else "error"
-        visit = getattr(request.state, "visit", None)
-        scheduler = visit.found if visit and isinstance(error, NotFound) else None
-        response = render(request, template, scheduler, refusal.status, refusal=refusal)
+        response = render(request, template, None, refusal.status, refusal=refusal)
     response.headers.update(refusal.headers)
     return response
 

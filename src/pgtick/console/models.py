@@ -100,7 +100,7 @@ class JobPage(BaseModel):
 
 
 class Preview(BaseModel):
-    schedule: str | None
+    schedule: str | None = Field(description="As given, or as the builder writes it")
     words: str | None = None
     problem: str | None = Field(default=None, description="What is wrong with the schedule")
     timezone: str | None = None

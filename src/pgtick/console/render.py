@@ -39,6 +39,7 @@ def render(
     **values: Any,
 ) -> HTMLResponse:
     console: Console = request.app.state.console
+    visit = getattr(request.state, "visit", None)
     server = request.query_params.get("server")
 
     def url(path: str, **parameters: object) -> str:
@@ -57,7 +58,9 @@ def render(
     page = _templates.get_template(f"{template}.html").render(
         template=template,
         console=console,
-        visit=getattr(request.state, "visit", None),
+        visit=visit,
+        server_asked_for=server,
+        kind=visit and visit.kind,
         scheduler=scheduler,
         url=url,
         **values,

@@ -104,6 +104,12 @@ class Visit(ExitStack):
         return None
 
     @property
+    def kind(self) -> str | None:
+        """Which scheduler was found, if one was looked for. An error's page can ask this."""
+        found: Scheduler | None = vars(self).get("found")
+        return found.kind if found else None
+
+    @property
     def scheduler(self) -> Scheduler:
         if self.found is None:
             message = f"No scheduler is ready on {self.name}."

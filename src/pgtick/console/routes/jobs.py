@@ -41,8 +41,6 @@ def preview_job(visit: Visiting, job: JobInput, id: OptionalId = None) -> Previe
     scheduler, given = visit.scheduler, _given(job)
     preview = Preview(schedule=given.get("schedule"))
     try:
-        if id is not None and "schedule" not in given:
-            preview.schedule = scheduler.job(id).schedule
         words, timing = scheduler.read_schedule(id, given)
         preview.words = wording.sentence(words)
         preview.timezone = timing.timezone if timing else scheduler.timezone

@@ -67,7 +67,7 @@ async function readPreview() {
   if (mine !== latest) return;
   preview = answer;
   text.ariaInvalid = String(Boolean(preview.problem));
-  $("#written").textContent = preview.schedule ?? "";
+  $("#written").textContent = preview.schedule ?? text.value;
   $("#words").replaceChildren(element("span", preview.problem ?? preview.words ?? "", preview.problem ? "bad" : ""));
   $("#next").textContent = preview.next_in_words ?? "";
   $("#sql").textContent = preview.sql ?? `-- ${preview.incomplete}`;
