@@ -21,7 +21,7 @@ lint:
 
 bench:
 	@scripts/setup bench
-	$(BIN)/python -m bench $(ARGS)
+	PYTHONPATH=tests $(BIN)/python -m bench $(ARGS)
 
 chaos:
 	@scripts/setup chaos
