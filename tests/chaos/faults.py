@@ -11,7 +11,7 @@ STEPS = {
     "plan": b"pgtick._due(",
     "begin": b"BEGIN\0",
     "command": b"INSERT INTO ledger",
-    "fence": b"pgtick._fence(",
+    "fence": b"pgtick._fence",
     "commit": b"\0COMMIT\0",
     "record": b'"status":"succeeded"',
     "heartbeat": b"pgtick._beat(",

@@ -14,7 +14,7 @@ from support import wait_for
 from support.ledger import HANG_ONCE, HANGING, LEDGER, ending, note, start
 
 NO_FENCE = """
-CREATE OR REPLACE FUNCTION pgtick._fence(marks json, durable boolean) RETURNS json LANGUAGE sql
+CREATE OR REPLACE FUNCTION pgtick._fence(marks json, chores text[]) RETURNS json LANGUAGE sql
 RETURN (SELECT coalesce(json_agg(mark -> 'id'), '[]') FROM json_array_elements(marks) AS mark)
 """
 

@@ -270,7 +270,7 @@ async def self_deadlock_guard(attempt: Attempt, transaction: Transaction) -> Asy
             with suppress(ControlLost, ControlError):
                 pid = transaction.session.pid
                 if await attempt.node.link.ask(lambda c: c.blocks(pid, pattern)):  # noqa: B023
-                    attempt.interrupt(Failure(_SELF_DEADLOCK, sqlstate="40P01"))
+                    attempt.interrupt(Failure(_SELF_DEADLOCK, sqlstate="55P03"))
 
     watcher = asyncio.create_task(watch())
     try:

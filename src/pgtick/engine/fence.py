@@ -69,12 +69,15 @@ class Fence:
         """
         if control is not self._control or len(self._proven) > _MOST_PROVEN:
             self._control, self._proven = control, set()
-        unproven = []
+        unproven, chores = [], {"durable"} if durable else set()
         for mark in marks:
             mark["proven"] = mark.get("session") in self._proven
             if mark["xid"] and not mark["proven"]:
                 unproven.append(mark)
-        accepted = set(await control.fence(marks, durable))
+                chores.add("prove")
+            if "steps" in mark:
+                chores.add("steps")
+        accepted = set(await control.fence(marks, chores))
         self._proven.update(mark["session"] for mark in unproven if mark["id"] in accepted)
         return accepted
 

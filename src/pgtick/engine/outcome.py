@@ -132,7 +132,7 @@ def _plan_retry(attempt: Attempt, failure: Failure) -> Json | None:
     if failure.status != "failed" or attempt.is_cancelled:
         return None
     failures = attempt.progress.get("failures", 0) + 1
-    if policy.repeat != "off" and failure.sqlstate == "40P01" and "deadlock" in failure.message:
+    if policy.repeat != "off" and failure.sqlstate == "40P01":
         delay = _DEADLOCK_PAUSE
     elif failures <= policy.retries:
         delay = back_off(failures, policy.retry_delay, timedelta(seconds=policy.retry_max_delay))

@@ -13,7 +13,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import DiagnosticField
 
 from pgtick.store.site import Keywords, Site
-from pgtick.store.wire import Reply, Wire, field
+from pgtick.store.wire import Prepared, Reply, Wire, field
 
 _SESSION = """
 SET ROLE {owner};
@@ -44,6 +44,7 @@ SET work_mem = '16MB';
 _DURABILITY = ("local", "off", "off")
 _WAKE_UPS = b"cron.Dispatch()"  # see 47_wake_ups.sql
 _LISTEN = f'LISTEN pgtick; LISTEN "{_WAKE_UPS.decode()}"'
+_PREPARE_FENCE = 'PREPARE "pgtick._fence" AS SELECT pgtick._fence($1, $2)'
 _MOST_WAKE_UPS = 10_000  # a turn
 
 
@@ -90,7 +91,7 @@ class Control:
         hot = [f"{_HOT} SET synchronous_commit = {level};" for level in _DURABILITY]
         connections: list[psycopg.AsyncConnection[Any]] = []
         try:
-            for more in (hot[0], hot[1], f"{hot[2]} {_LISTEN}", ""):
+            for more in (hot[0], f"{hot[1]} {_PREPARE_FENCE}", f"{hot[2]} {_LISTEN}", ""):
                 connections.append(await psycopg.AsyncConnection.connect(conninfo, autocommit=True))
                 await connections[-1].execute((session + more).encode())
         except BaseException:
@@ -147,8 +148,10 @@ class Control:
 
     # The fence's session.
 
-    async def fence(self, marks: Any, durable: bool) -> Any:
-        call = (b"SELECT pgtick._fence($1, $2)", (orjson.dumps(marks), b"t" if durable else b"f"))
+    async def fence(self, marks: Any, chores: set[str]) -> Any:
+        call = Prepared(
+            b"pgtick._fence", (orjson.dumps(marks), b"{%s}" % ",".join(chores).encode())
+        )
         return self._answer(await self._fence.send((call,)))
 
     # The heartbeat's session.

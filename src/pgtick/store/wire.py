@@ -6,14 +6,21 @@ callback on the socket and one future, however many statements it carries.
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
 Parameters = Sequence[bytes | None]
-Statement = bytes | tuple[bytes, Parameters | None]
+
+
+class Prepared(NamedTuple):
+    name: bytes
+    parameters: Parameters
+
+
+Statement = bytes | Prepared | tuple[bytes, Parameters | None]
 """With None for its parameters, a statement is only described."""
 Sink = Callable[[PGresult], None]
 
@@ -78,6 +85,8 @@ class Wire:
             for statement in statements:
                 if isinstance(statement, bytes):
                     libpq.send_query_params(statement, None)
+                elif isinstance(statement, Prepared):
+                    libpq.send_query_prepared(*statement)
                 elif statement[1] is None:
                     libpq.send_prepare(b"", statement[0])
                     libpq.send_describe_prepared(b"")

@@ -47,7 +47,9 @@ SELECT id, job_id, job_name, scheduled_at, started_at, NULL,
             THEN 'running' ELSE 'queued' END,
        attempt, (SELECT name FROM pgtick._node WHERE id = f.node_id),
        CASE WHEN state = 'frozen' THEN 'waits for "pgtick confirm-copy"'
-            WHEN state = 'ready' THEN coalesce(message, pgtick._obstacle(lane::jsonb)) END,
+            WHEN state = 'ready' THEN coalesce(message, pgtick._obstacle(lane::jsonb))
+            WHEN state = 'held' THEN pgtick._obstacle(
+                (SELECT lane::jsonb FROM pgtick._job WHERE id = f.job_id)) END,
        NULL, NULL, NULL, origin, owner, pg_get_userbyid(owner)::text COLLATE "default", database,
        (SELECT command FROM pgtick._job WHERE id = f.job_id AND owner = f.owner), pid,
        (progress ->> 'calls')::bigint, (progress ->> 'rows')::bigint, NULL, NULL, backfill_id

@@ -184,33 +184,3 @@ BEGIN
         UNION ALL SELECT position, value FROM pgtick._my_parameter WHERE step_id = step
     ) AS executions WHERE value <> 'null';
 END $$;
-
--- Stores how far attempts have got, and gives the ids of those that may go on. A transaction may
--- commit only if its id is stored first, and only if this server shows that backend holding it, or
--- has shown this control session so before: ids are used again after a crash or a failover.
-CREATE OR REPLACE FUNCTION pgtick._fence(marks json, durable boolean) RETURNS json
-LANGUAGE plpgsql AS $$
-DECLARE
-    accepted json;
-BEGIN
-    IF durable THEN
-        SET LOCAL synchronous_commit = on;
-    END IF;
-    WITH stored AS (
-        UPDATE pgtick._flight f
-        SET pid = m.pid, started_at = to_timestamp(m.started), xid = m.xid, pending = m.pending,
-            progress = m.progress, carry = coalesce(m.carry, f.carry)
-        FROM json_to_recordset(marks) AS m (
-            id bigint, ticket bigint, pid integer, started float8, xid xid8, pending jsonb,
-            progress jsonb, carry json, steps json, handler boolean, proven boolean)
-        WHERE pgtick._probe(f.id, m.id) AND f.ticket = m.ticket
-          AND (f.cancel_reason IS NULL OR m.pending IS NULL OR m.handler)
-          AND (m.xid IS NULL OR m.proven
-               OR concat(m.pid, '/', m.xid::xid)
-                  IN (SELECT concat(pid, '/', backend_xid) FROM pg_stat_get_activity(NULL)))
-        RETURNING f.id, CASE WHEN m.steps IS NOT NULL THEN pgtick._record_steps(
-            f.id, f.job_id, f.owner, f.attempt, (SELECT name FROM pgtick._node WHERE id = f.node_id),
-            m.steps) END
-    ) SELECT json_agg(id) INTO accepted FROM stored;
-    RETURN coalesce(accepted, '[]');
-END $$;
