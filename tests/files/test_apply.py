@@ -100,6 +100,23 @@ def test_a_rename_leaves_dependencies_as_the_file_has_them(pg, apply):
     ]  # fmt: skip
 
 
+def test_steps_at_one_position_keep_the_order_of_the_file(pg, apply):
+    for order in ("ab", "ba"):
+        steps = ", ".join(f"{{position: 1, command: {command}}}" for command in order)
+        apply(pg, f"jobs: [{{name: j, steps: [{steps}]}}]")
+        assert pg.one("SELECT string_agg(command, '' ORDER BY id) FROM pgtick.step") == order
+
+
+def test_a_role_applies_steps_and_an_edit_can_be_undone(pg, apply):
+    alice = pg.new_role()
+    text = "jobs: [{name: j, retries: 1, steps: [{command: a, more_parameters: [[1]]}]}]"
+    apply(alice, text)
+    apply(alice, text.replace("1", "2"))
+    assert alice.sql("SELECT value FROM pgtick.parameter") == [([2],)]
+    alice.sql("SELECT pgtick.undo(max(id)) FROM pgtick.change")
+    assert "No changes" in apply(alice, text).stdout
+
+
 WITH_PASSWORDS = """
     jobs:
       - name: a

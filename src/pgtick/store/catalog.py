@@ -20,6 +20,10 @@ Definition = dict[str, Any]
 SHARED = {"groups": ("concurrency_group", "max_running"), "calendars": ("calendar", "dates")}
 """What jobs share: its view, and what it has beside a name and an owner."""
 
+_GIVEN = "FROM jsonb_populate_recordset(NULL::{view}, %s::jsonb) AS new"
+_INSERT = "INSERT INTO {view} ({columns}) SELECT {new} " + _GIVEN
+_UPDATE = "UPDATE {view} AS old SET ({columns}) = ROW({new}) " + _GIVEN
+
 _APPLY_LOCK = int.from_bytes(b"pgtick:f")
 # As pgtick._definition spells values. Behind a pooler, the session's own settings may be any.
 _SPELLING = """
@@ -129,29 +133,54 @@ def expect_growth(connection: Connection) -> None:
 
 
 def save_shared(connection: Connection, kind: str, item: Definition, *, is_new: bool) -> None:
-    view, column = SHARED[kind]
-    query = (
-        "INSERT INTO pgtick.{view} (name, {column}, owner) SELECT name, {column}, owner FROM {new}"
-        if is_new
-        else "UPDATE pgtick.{view} old SET {column} = new.{column}, owner = new.owner "
-        "FROM {new} WHERE old.name = new.name"
-    )
-    names = {"view": sql.Identifier(view), "column": sql.Identifier(column)}
-    new = sql.SQL("json_populate_record(NULL::pgtick.{view}, %s) AS new").format(**names)
-    connection.execute(sql.SQL(query).format(new=new, **names), [to_json(_as_row(item))])
+    statement = _INSERT if is_new else f"{_UPDATE} WHERE old.name = new.name"
+    _write(connection, statement, SHARED[kind][0], [item])
 
 
 def save(connection: Connection, jobs: Sequence[Definition]) -> list[int]:
-    """Set the given keys on the jobs that have an id, and create the others. Gives their ids."""
-    ids = [job["id"] for job in jobs if "id" in job]
+    """Set the given keys on the jobs that have an id, and create the others. Gives their ids.
+
+    It does what pgtick._save does, but with a few statements for any number of jobs.
+    """
+    old = [job for job in jobs if "id" in job]
     lock = "SELECT FROM pgtick._my_job WHERE id = ANY (%s::bigint[]) FOR NO KEY UPDATE"
-    if connection.execute(lock, [ids]).rowcount < len(ids):
+    if connection.execute(lock, [[job["id"] for job in old]]).rowcount < len(old):
         raise UserError("someone removed a job meanwhile, so nothing was changed: try again")
-    rows = connection.execute(
-        "SELECT pgtick._save(job) FROM jsonb_array_elements(%s::jsonb) AS job",
-        [to_json([_as_row(job) for job in jobs])],
-    )
-    return [job_id for (job_id,) in rows]
+    numbered = _with_ids(connection, "job", jobs)
+    new = [job for job, given in zip(numbered, jobs, strict=True) if "id" not in given]
+    _write(connection, f"{_UPDATE} WHERE old.id = new.id", "_my_job", old)
+    _write(connection, _INSERT, "_my_job", new)
+
+    replaced = [job["id"] for job in old if "steps" in job]
+    connection.execute("DELETE FROM pgtick._my_step WHERE job_id = ANY (%s::bigint[])", [replaced])
+    steps = [step | {"job_id": job["id"]} for job in numbered for step in job.get("steps", ())]
+    steps = _with_ids(connection, "step", steps)
+    _write(connection, _INSERT, "_my_step", steps)
+    more = [row | {"step_id": s["id"]} for s in steps for row in s["more_parameters"] or ()]
+    _write(connection, _INSERT, "_my_parameter", more)
+    return [job["id"] for job in numbered]
+
+
+def _with_ids(connection: Connection, kind: str, rows: Sequence[Definition]) -> list[Definition]:
+    missing = sum(row.get("id") is None for row in rows)
+    query = "SELECT pgtick._new_id(%s) FROM generate_series(1, %s::integer)"
+    ids = (new_id for (new_id,) in connection.execute(query, [kind, missing]))
+    return [row | {"id": next(ids)} if row.get("id") is None else row for row in rows]
+
+
+def _write(connection: Connection, statement: str, view: str, rows: Sequence[Definition]) -> None:
+    """One statement for each set of columns, since those that a row leaves out must stay out."""
+    alike: dict[frozenset[str], list[Definition]] = {}
+    for row in rows:
+        values = {key: row[key] for key in row if key not in ("steps", "more_parameters")}
+        alike.setdefault(frozenset(values), []).append(_as_row(values))
+    for names, batch in alike.items():
+        query = sql.SQL(statement).format(
+            view=sql.Identifier("pgtick", view),
+            columns=sql.SQL(", ").join(map(sql.Identifier, names)),
+            new=sql.SQL(", ").join(sql.Identifier("new", name) for name in names),
+        )
+        connection.execute(query, [to_json(batch)])
 
 
 def remove(connection: Connection, jobs: Sequence[Definition]) -> list[int]:

@@ -42,9 +42,11 @@ def carry_over(wanted: list[Wanted], stored: list[Definition]) -> None:
         for index, new in enumerate(wanted):
             if index not in pairs and (alike := free.get(likeness(new.definition))):
                 pairs[index] = alike.pop()
+    # Steps at one position run in the order of their ids, so those must be given out afresh.
+    has_ties = len({new.definition["position"] for new in wanted}) < len(wanted)
     for index, new in enumerate(wanted):
         old = pairs.get(index, {})
-        new.definition["id"] = old.get("id")
+        new.definition["id"] = None if has_ties else old.get("id")
         _restore_passwords(new, old)
 
 
