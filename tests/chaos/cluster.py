@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from support import LocalServer, Node, Proxy, Replica, Sandbox, wait_for
 
-NODE_OPTIONS = ("--allow", "programs,network", "--grace", "0.2")
+NODE_OPTIONS = ("--allow", "programs,network", "--grace", "0.2", "--max-running", "12")
 
 
 @dataclass

@@ -29,10 +29,9 @@ class NodeFigures:
     run_again: float  # from the fault until the run that was in flight started again
 
 
-def node_fault(pg, new_proxy, fault):
+def node_fault(pg, proxy, fault):
     """One of three nodes is `killed`, `frozen` or `cut off` in the middle of a transaction."""
     pg.sql(LEDGER)
-    proxy = new_proxy(pg.server)
     victim = pg.node(dsn=proxy.dsn(pg))
     run = start(pg, f"{note()}; {HANG_ONCE}")
     pg.wait(HANGING, [1])

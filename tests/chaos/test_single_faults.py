@@ -21,7 +21,7 @@ RETURN (SELECT coalesce(json_agg(mark -> 'id'), '[]') FROM json_array_elements(m
 
 @pytest.mark.parametrize("fault", ["killed", "frozen", "cut off"])
 def test_the_others_take_over_from_a_node(pg, new_proxy, fault):
-    scenarios.node_fault(pg, new_proxy, fault)
+    scenarios.node_fault(pg, new_proxy(pg.server), fault)
 
 
 @pytest.mark.parametrize("mode", ["immediate", "fast"])

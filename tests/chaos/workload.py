@@ -93,7 +93,7 @@ class Workload:
     def _add_plain(self, connection, number):
         # Most have default options, which take a shorter way through a node.
         options = {"database": self._other.name} if number % 2 else {}
-        options |= {"missed": ("latest", "all", "skip")[number % 3]}
+        options |= {"missed": {0: "all", 1: "skip", 2: "skip"}.get(number % 11, "latest")}
         self._add(connection, "plain", 1, ["only"], note("only"), **options)
 
     def _add_special(self, connection):

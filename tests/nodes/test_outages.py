@@ -77,10 +77,7 @@ def test_errors_in_bookkeeping_drop_no_job(db):
         )
     node = pg.node()
     pg.wait("SELECT last_value > 17 * 12 FROM writes", timeout=60)
-    pg.sql(
-        "CREATE OR REPLACE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS %s"
-        % ("'BEGIN RETURN NULL; END'")
-    )
+    pg.sql("ALTER SEQUENCE writes INCREMENT 17; SELECT setval('writes', 1)")
     assert judge(workload).violations == []
     assert "disk_full" in node.log
 

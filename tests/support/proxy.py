@@ -152,6 +152,8 @@ class Proxy:
             if link.doomed_by:
                 continue
             order = next((cut for cut in self._orders if cut.fires_on(earlier, data)), None)
+            if order and order.matches - order.skip == order.times:
+                self._orders.remove(order)  # spent, and each one costs a search
             if order and not order.forward:
                 self._cut(link, order)
                 return
