@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pgtick.console import builder, wording
 from pgtick.console.schedulers.on_pg_cron import PgCron, WallClockTiming
-from pgtick.store import pg_cron_setup
+from pgtick.store import activity, pg_cron_setup
 from pgtick.store.quoting import literal
 
 
@@ -82,6 +82,20 @@ def test_the_timeline_shows_a_pile_up(either, new_console):
     assert sum(slot["runs"] for slot in timeline["slots"]) == 3
     assert timeline["lanes"][0]["slots"][-1] == [peak["index"], 0, 0, 1]
     assert f"{hour:02}:00 · 4 jobs" in console.api.get("/timeline").text
+
+
+def test_the_timeline_reads_each_run_once(pg):
+    add_runs(pg, 1, [1] * 600)
+    connection = pg.connect()
+    connection.execute("SET enable_seqscan = off")
+    start = datetime.now(UTC) - timedelta(days=1)
+    found = activity.starts(connection, start, timedelta(minutes=15), [])
+    [(read,)] = connection.execute(
+        """SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_all_tables
+           WHERE relid = 'pgtick._history'::regclass"""
+    )
+    assert sum(each["runs"] for each in found) == 600
+    assert 600 <= read < 700
 
 
 def test_jitter_spreads_a_pile_up(pg, new_console):

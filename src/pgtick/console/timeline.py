@@ -18,7 +18,7 @@ STEP = timedelta(minutes=15)
 STEPS_A_DAY = 96
 
 # Thousands of different schedules take too long for one request; the next carries on from it.
-_FORECAST_CPU_SECONDS = 0.05
+_FORECAST_CPU_SECONDS = 0.03
 
 
 class Slot(BaseModel):

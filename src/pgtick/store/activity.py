@@ -27,15 +27,17 @@ def starts(
 
     Jobs that are not in `job_ids` share one row, whose job_id is None.
     """
+    # OFFSET keeps `until` a plain value: a sum would not pass the view's barrier to the index.
     return rows(
         connection,
         """SELECT at, counted.*
-           FROM generate_series(%(start)s, now(), %(step)s) AS at, LATERAL (
+           FROM (SELECT at, at + %(step)s AS until
+                 FROM generate_series(%(start)s, now(), %(step)s) AS at OFFSET 0) AS step, LATERAL (
                SELECT CASE WHEN job_id = ANY (%(ids)s::bigint[]) THEN job_id END AS job_id,
                       count(DISTINCT job_id) AS jobs, count(*) AS runs,
                       count(*) FILTER (WHERE status IN ('failed', 'unknown')) AS failed
                FROM (SELECT job_id, status FROM pgtick.run
-                     WHERE started_at >= at AND started_at < at + %(step)s LIMIT %(most)s) AS run
+                     WHERE started_at >= at AND started_at < until LIMIT %(most)s) AS run
                GROUP BY 1
            ) AS counted""",
         {"start": start, "step": step, "ids": list(job_ids), "most": MAX_STARTS_A_STEP},
