@@ -48,6 +48,7 @@ class Dispatcher:
         self._wakeup: asyncio.Future[None] | None = None
         self._is_woken = False
         self._stock = 0
+        self._turn_seconds = 0.0
         self._finished: deque[tuple[float, int]] = deque()
         self._to_plan = True
         self._ready_next: float | None = None
@@ -109,6 +110,7 @@ class Dispatcher:
             self.is_in_turn = False
         if answer is None:
             raise JudgedDead
+        self._turn_seconds = time.monotonic() - asked_at
         node.clock.observe(answer["now"], asked_at)
         node.is_paused, self._to_plan = answer["paused"], answer["to_plan"]
         self._ready_next = answer["ready_next"]
@@ -157,7 +159,8 @@ class Dispatcher:
     def _measure_stock(self) -> None:
         now, samples = time.monotonic(), self._finished
         samples.append((now, self._workers.finished))
-        while samples[0][0] < now - _STOCK_SECONDS:
+        # The slower the turns, the more each must bring.
+        while samples[0][0] < now - max(_STOCK_SECONDS, 3 * self._turn_seconds):
             samples.popleft()
         self._stock = min(samples[-1][1] - samples[0][1], _MOST_STOCK)
 

@@ -43,7 +43,8 @@ class Execution:
     async def atomic(self, transaction: Transaction, command: Command, savepoint: bool) -> None:
         attempt, step, session = self.attempt, self.step, transaction.session
         attempt.check()
-        before = [] if transaction.xid else [*sql.BEGIN]
+        begin = sql.BEGIN_WATCHED if attempt.node.link.site.watches_clients else sql.BEGIN
+        before = [] if transaction.xid else [*begin]
         if before and session not in attempt.informed:
             before += attempt.facts()
         after = []

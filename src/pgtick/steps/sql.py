@@ -15,7 +15,9 @@ from pgtick.steps.result import PASSED_BYTES, PASSED_ROWS, Result
 from pgtick.steps.session import Session, SqlError
 from pgtick.store.wire import Reply, Statement
 
-BEGIN = (b"BEGIN", b"SET LOCAL client_connection_check_interval = 1000")
+BEGIN = (b"BEGIN",)
+# The server then gives up work that can never commit as soon as its node is gone.
+BEGIN_WATCHED = (*BEGIN, b"SET LOCAL client_connection_check_interval = 1000")
 # Last, so that SET TRANSACTION still works. It also forces an id, which a lone NOTIFY lacks.
 _READ_XID = b"SELECT pg_catalog.pg_current_xact_id()"
 _PROCEDURES = b"""

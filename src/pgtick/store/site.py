@@ -49,6 +49,7 @@ def one_line(error: Exception) -> str:
 class Site:
     keywords: Keywords = field(repr=False)  # of the node's own login, pinned to one server
     owner: str  # of the schema
+    watches_clients: bool  # it has client_connection_check_interval, which some platforms lack
 
     @property
     def database(self) -> str:
@@ -92,7 +93,7 @@ def survey(keywords: Keywords, may_install: bool) -> tuple[Site, Keywords]:
                     raise
         owner = schema.require_current(connection).owner
         assert owner is not None
-        site = Site(pinned, owner)
+        site = Site(pinned, owner, _watches_clients(connection))
         if _may_stand_in(connection, owner):
             return site, pinned
     try:
@@ -122,6 +123,14 @@ def _connect(keywords: Keywords) -> Connection:
     return psycopg.connect(
         psycopg.conninfo.make_conninfo(**keywords), autocommit=True, prepare_threshold=None
     )
+
+
+def _watches_clients(connection: Connection) -> bool:
+    try:
+        connection.execute("SET client_connection_check_interval = 1000")
+    except psycopg.errors.InvalidParameterValue:
+        return False
+    return True
 
 
 def _pinned(connection: Connection) -> Keywords:

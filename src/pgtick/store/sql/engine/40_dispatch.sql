@@ -50,6 +50,7 @@ BEGIN
                 FROM pgtick._group g WHERE name = open.group_name));
             CONTINUE WHEN most <= 0;
         END IF;
+        -- The lower bound skips dead rows, which an old snapshot keeps by the thousand.
         WITH given AS (
             UPDATE pgtick._flight
             SET state = 'taken', node_id = node.id, ticket = new_ticket, message = NULL,
@@ -58,12 +59,13 @@ BEGIN
                 database = coalesce(nullif(open.lane::json ->> 1, ''), database)
             WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM pgtick._flight
-                WHERE state = 'ready' AND lane = open.lane AND ready_at <= now
+                WHERE state = 'ready' AND lane = open.lane AND ready_at BETWEEN open.ready_at AND now
                 ORDER BY ready_at LIMIT most))
             RETURNING id
         ) SELECT taken || array_agg(id) INTO taken FROM given;
         ready_next := least(ready_next, (
-            SELECT ready_at FROM pgtick._flight WHERE state = 'ready' AND lane = open.lane
+            SELECT ready_at FROM pgtick._flight
+            WHERE state = 'ready' AND lane = open.lane AND ready_at >= open.ready_at
             ORDER BY ready_at LIMIT 1));
     END LOOP;
 END $$;
