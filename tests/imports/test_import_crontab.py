@@ -164,3 +164,10 @@ CRON_TZ=Mars/Olympus
 def test_only_the_schemas_owner_imports(pg):
     refused = pg.new_role().cli("import", "crontab", "-", "--timezone=UTC", check=False)
     assert "only a superuser or the owner" in refused.stderr
+
+
+def test_saving_many_jobs_reads_no_table_whole_for_each(pg):
+    lines = "".join(f"@daily echo {n}\n" for n in range(500))
+    pg.cli("import", "crontab", "-", "--timezone=UTC", "--yes", input=lines)
+    pg.wait("SELECT n_tup_ins = 500 FROM pg_stat_user_tables WHERE relname = '_job'")
+    assert pg.one("SELECT sum(seq_tup_read) FROM pg_stat_user_tables") < 10_000

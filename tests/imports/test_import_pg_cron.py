@@ -3,9 +3,12 @@
 import re
 import subprocess
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from pgtick.store.connect import connect
+from pgtick.transfer.imports.pg_cron import PgCron
 from support import PGTICK, clean_env, wait_for
 from support.pg_cron import start_pg_cron
 
@@ -180,6 +183,30 @@ def test_history_that_comes_later_stands_before_the_runs_made_since(real):
     assert real.cli("import", "pg_cron", "--yes", "--history", "--json").json["runs"] == 25_000
     assert real.sql("SELECT count(*), max(id) FROM pgtick.run") == [(25_001, run)]
     assert real.one("SELECT keep_for::text FROM pgtick.setting") == "90 days"
+
+
+def test_a_history_copy_that_fails_leaves_no_part_behind(real):
+    add_runs(real, schedule(real, "a", active=False), 45_000)
+    real.sql("ALTER TABLE pgtick._history ADD CONSTRAINT broken CHECK (id <> 30000)")
+    command = ("import", "pg_cron", "--yes", "--history")
+    assert '"broken"' in real.cli(*command, check=False).stderr
+    assert real.one("SELECT count(*) FROM pgtick.run") == 0
+    real.sql("ALTER TABLE pgtick._history DROP CONSTRAINT broken")
+    assert "Runs copied: 45,000." in real.cli(*command).stdout
+
+
+def test_pg_cron_is_not_stopped_on_the_verge_of_a_due_time(real):
+    schedule(real, "a", "0 3 29 2 *")
+    due = datetime(2028, 2, 29, 3, tzinfo=UTC)
+    with connect(real.dsn) as connection:
+        source = PgCron(connection, None, None)
+        jobs = source.read()
+
+        def may_stop(seconds):
+            source.now = lambda: due + timedelta(seconds=seconds)
+            return source.may_stop(jobs, source.now())
+
+        assert [s for s in (-60, -3, -1, 0, 1, 3, 60) if not may_stop(s)] == [-1, 0, 1]
 
 
 @pytest.mark.timeout(240)

@@ -208,10 +208,6 @@ def login_problem(connection: Connection, role: str, database: str | None) -> st
     return problem
 
 
-def default_zone(connection: Connection) -> str:
-    return str(_value(connection, "SELECT timezone FROM pgtick.setting"))
-
-
 def _value(connection: Connection, query: str, *parameters: object) -> Any:
     [(value,)] = connection.execute(query, parameters).fetchall()
     return value

@@ -7,6 +7,7 @@ The ledger lets another import go on from wherever this one is interrupted.
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 
 from psycopg import Rollback
 
@@ -109,6 +110,6 @@ def _stop(plan: Plan, source: DatabaseSource) -> bool:
 
 
 def copy_history(plan: Plan, source: DatabaseSource, advance: Callable[[int], None]) -> int:
-    return imported_history.copy_runs(
-        plan.ledger.connection, plan.ledger.source, source.runs(), source.now(), advance
-    )
+    ledger, until = plan.ledger, source.now()
+    with closing(source.runs()) as rows:  # its connection is locked until the COPY ends
+        return imported_history.copy_runs(ledger.connection, ledger.source, rows, until, advance)

@@ -59,6 +59,10 @@ class PgCron(DatabaseSource):
     def read(self) -> list[Found]:
         if self.value("SELECT row_security_active('cron.job')"):
             self.notes.append("pg_cron shows this role only its own jobs: any others stay there.")
+        if self.timezone not in ("GMT", "UTC"):
+            self.notes.append(
+                f"For later jobs to be in {self.timezone} too, set pgtick.setting.timezone."
+            )
         rows = self.rows("""
             SELECT j.*, rolsuper, nodeport = current_setting('port')::integer AS same_port
             FROM cron.job j LEFT JOIN pg_roles ON rolname = username ORDER BY jobid

@@ -1,7 +1,7 @@
 """What an import needs of another scheduler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
@@ -124,7 +124,7 @@ class DatabaseSource(Source):
         """Jobs of which only history is left."""
         return []
 
-    def runs(self) -> Iterator[bytes]:
+    def runs(self) -> Generator[bytes, None, None]:
         with self.connection.cursor().copy(f"COPY ({self.runs_query}) TO STDOUT") as copy:
             yield from map(bytes, copy)
 
