@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from support import run_pgtick
-from support.pg_cron import outcome_of, run_once, start_pg_cron
+from support.pg_cron import await_launcher, outcome_of, run_once, start_pg_cron
 
 NEVER = "0 0 31 2 *"
 GATED = "SELECT pg_advisory_xact_lock(1); INSERT INTO t VALUES (7)"
@@ -77,6 +77,7 @@ def live(pg):
 
 def test_commands_leave_what_they_leave_under_pg_cron(live, server, new_server, new_db):
     real = start_pg_cron(server, new_server, new_db)
+    await_launcher(real)
     real.sql(OBJECTS)
     real.admin.sql(f"GRANT USAGE ON SCHEMA cron TO {real.owner}")
     real.sql("SELECT cron.schedule('@reboot', c) FROM unnest(%s::text[]) AS c", [COMMANDS])

@@ -10,7 +10,7 @@ import pytest
 from pgtick.store.connect import connect
 from pgtick.transfer.imports.pg_cron import PgCron
 from support import PGTICK, clean_env, wait_for
-from support.pg_cron import start_pg_cron
+from support.pg_cron import await_launcher, start_pg_cron
 
 JOBS = "SELECT * FROM cron.job ORDER BY jobid"
 RUNS = "SELECT * FROM cron.job_run_details ORDER BY runid"
@@ -54,7 +54,7 @@ def test_after_pg_cron_is_dropped_the_cron_schema_shows_the_same_rows(real):
     schedule(real, "plain", command="SELECT 'é\\n' -- [red]\n")
     schedule(real, "plain", role=alice.role, database=other.name)
     schedule(real, "paused", active=False)
-    alice.sql("SELECT cron.schedule('@reboot', 'SELECT 2')")
+    alice.sql("SELECT cron.schedule(%s, 'SELECT 2')", [RARELY])
     add_runs(real, gone, age="400 days")
     add_runs(real, gone + 1, 3)
     real.sql("DELETE FROM cron.job WHERE jobid = 1")
@@ -214,6 +214,7 @@ def test_a_run_in_flight_finishes_and_a_due_time_in_the_switch_runs_once(
     server, new_server, new_db
 ):
     real = start_pg_cron(server, new_server, new_db, max_running_jobs=1).install().admin
+    await_launcher(real)
     real.sql(f"SET ROLE {real.owner}; CREATE TABLE ledger (job text); CREATE TABLE go ()")
     gate = "DO $$ BEGIN WHILE NOT EXISTS (TABLE go) LOOP PERFORM pg_sleep(0.1); END LOOP; END $$"
     for name in ("a", "b"):

@@ -115,16 +115,18 @@ def add_chain(old, id, run_at):
 
 def test_each_chain_goes_on_where_its_client_left_off(old):
     old.node()
-    old.wait("SELECT extract(second FROM now()) < 45")
     for id, run_at in enumerate(("* * * * *", "* * * * *", "@every 1 day", "@after 1 day"), 1):
         add_chain(old, id, run_at)
     for id, age in ((1, "0"), (2, "1 minute"), (3, "20 hours"), (4, "20 hours")):
         old.sql(LOG, [id, id, id, 0, age])
-    minute = old.one("SELECT date_trunc('minute', now())")
     old.cli("import", "pg_timetable", "--yes")
+    # Only chain 2 still owes this minute's run, unless a new minute began meanwhile.
+    minute = old.one("SELECT min(since) FROM pgtick._import")
+    owed = "SELECT chain_id FROM timetable.execution_log WHERE chain_id < 3 AND last_run < %s"
     old.wait("SELECT true FROM pgtick.run WHERE job_id = 2")
     old.wait("SELECT NOT EXISTS (TABLE pgtick._replan)")
-    assert old.sql("SELECT job_id FROM pgtick.run WHERE scheduled_at = %s", [minute]) == [(2,)]
+    runs = old.sql("SELECT job_id FROM pgtick.run WHERE scheduled_at = %s ORDER BY 1", [minute])
+    assert (2,) in runs and runs == old.sql(owed, [minute])
     assert old.sql("""
         SELECT next_run_at - '1 day'::interval = CASE id WHEN 3 THEN last_run ELSE finished END
         FROM pgtick.job_status JOIN timetable.execution_log ON chain_id = id WHERE id > 2

@@ -15,6 +15,20 @@ def start_pg_cron(server, new_server, new_db, **settings):
     return database
 
 
+def await_launcher(real):
+    """From here on, @reboot jobs wait for a restart. A launcher that is new would start them."""
+    real.admin.sql("SELECT cron.schedule('@reboot', 'SELECT')")
+    real.server.restart()
+    runs = "SELECT true FROM cron.job_run_details"
+    real.admin.wait(
+        f"{runs} WHERE status = 'succeeded' AND start_time > pg_postmaster_start_time()"
+    )
+    real.admin.sql("""
+        DELETE FROM cron.job; DELETE FROM cron.job_run_details;
+        ALTER SEQUENCE cron.jobid_seq RESTART
+    """)
+
+
 def run_once(pg, *jobs):
     """Start these jobs now. Gives each run's status and return_message, once it has ended."""
     runs = [pg.one("SELECT pgtick.run_now(%s::bigint)", [job]) for job in jobs]

@@ -37,11 +37,12 @@ _INSERT = """
     ), steps AS (
         INSERT INTO pgtick._step_run (
             run_id, job_id, owner, attempt, node, step_id, name, kind, command, ignore_error,
-            status, started_at, finished_at, output, exit_status)
+            status, started_at, finished_at, exit_status, message, output)
         SELECT run.id, run.job_id, coalesce(r.oid, 0), 1, run.node,
                (SELECT id FROM pgtick._step WHERE id = s.step_id AND job_id = run.job_id), s.name,
-               s.kind, s.command, s.ignore_error, s.status, s.started_at, s.finished_at, s.output,
-               s.exit_status
+               s.kind, s.command, s.ignore_error, s.status, s.started_at, s.finished_at,
+               s.exit_status, CASE WHEN s.kind = 'sql' THEN s.output END,
+               CASE WHEN s.kind <> 'sql' THEN s.output END
         FROM run LEFT JOIN pg_roles r ON r.rolname = role,
              json_populate_recordset(NULL::pgtick._step_run, run.steps) AS s
         WHERE run.steps IS NOT NULL
