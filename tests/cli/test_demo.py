@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import httpx2
 import psycopg
 import pytest
 
@@ -33,6 +34,8 @@ def test_the_demo_runs_its_jobs_and_leaves_nothing(tmp_path):
                OR job_name = 'sync-exchange-rates' AND attempt > 1
                OR job_name = 'purge-old-events' AND rows > 0"""
         wait_for(lambda: run_sql(url, seen)[0][0], 60, log.read_text)
+        link = re.search(r"http://\S+", log.read_text())[0]
+        assert "take-orders" in httpx2.get(link, follow_redirects=True, trust_env=False).text
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     finally:

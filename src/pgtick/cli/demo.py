@@ -4,18 +4,25 @@ import logging
 import os
 from contextlib import ExitStack
 from importlib.resources import files
+from typing import Annotated
 
 import typer
 
 from pgtick.cli.output import say
 from pgtick.cli.server import Server
+from pgtick.console.settings import ConsoleSettings, ServerSettings
 from pgtick.engine.settings import NodeSettings
 from pgtick.store.connect import connect
 from pgtick.store.install import install
 
 
-def demo() -> None:
-    """Try pgtick on a throwaway server, with a few jobs. Ctrl-C removes it all."""
+def demo(
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="The console's port; by default any that is free")
+    ] = 0,
+) -> None:
+    """Try pgtick on a throwaway server, with jobs and the console. Ctrl-C removes it all."""
+    from pgtick.console.serve import Listener
     from pgtick.engine.node import run_node
 
     _forget_connection_variables()
@@ -26,7 +33,10 @@ def demo() -> None:
         with connect(server.url) as connection:
             install(connection)
             connection.execute(files("pgtick.cli").joinpath("demo.sql").read_bytes())
-        say(f"\nDatabase: {server.url}")
+        console = Listener(ConsoleSettings(port=port), {"demo": ServerSettings(dsn=server.url)})
+        running.enter_context(console.in_background())
+        say(f"\nConsole:  {console.link}")
+        say(f"Database: {server.url}")
         say(_tour(server.url))
         status = run_node(NodeSettings(dsn=server.url, name="demo", grace=2))
     say("The demo's server is removed.")

@@ -54,6 +54,14 @@ WHERE job.name = 'close-the-books' ORDER BY step.number;
 SELECT pgtick.schedule('sales-report', NULL, 'SELECT * FROM daily_sales ORDER BY day DESC',
     depends_on => '{close-the-books}');
 
+SELECT pgtick.schedule('analyze-reports', NULL, 'ANALYZE reports', depends_on => '{close-the-books}');
+SELECT pgtick.schedule('publish-dashboard', NULL, 'NOTIFY dashboard',
+    depends_on => '{sales-report, analyze-reports}');
+
+-- It sleeps longer as orders come in, to show what a job that slows down looks like.
+SELECT pgtick.schedule('rebuild-search-index', '3 seconds',
+    'SELECT pg_sleep(least(((max(id) - 5000) / 400.0) ^ 2, 2)) FROM orders');
+
 -- A batch loop: one small transaction after another, until no old row is left.
 SELECT pgtick.schedule('purge-old-events', '*/10 * * * *', $$DELETE FROM events WHERE id IN (
     SELECT id FROM events WHERE happened_at < now() - interval '7 days' LIMIT 250)$$,
