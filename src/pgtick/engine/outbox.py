@@ -18,7 +18,7 @@ class Outbox:
     def end(self, run: Run, ending: Json) -> None:
         ending["id"], ending["ticket"], ending["command"] = run.id, run.ticket, run.command
         if run.details:
-            ending["special"], ending["history"] = True, run.policy.history
+            ending["special"], ending["history"] = run.details["special"], run.policy.history
         self.endings.append(ending)
         self.on_post()
 

@@ -23,22 +23,22 @@ BEGIN
     RETURN first_id;
 END $$;
 
--- Makes a job's waiting runs ready, oldest first, as far as its overlap policy has room.
-CREATE OR REPLACE FUNCTION pgtick._admit(admitted_job bigint) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE
-    job pgtick._job := j FROM pgtick._job j WHERE id = admitted_job;
-    room integer := CASE job.overlap WHEN 'allow' THEN greatest(job.max_parallel, 1) ELSE 1 END
-        * job.loops - count(*) FROM pgtick._flight WHERE job_id = job.id AND state <= 'ready';
+-- Makes each job's waiting runs ready, oldest first, as far as its overlap policy has room.
+CREATE OR REPLACE FUNCTION pgtick._admit(VARIADIC jobs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE pgtick._flight f
-    SET state = 'ready', lane = job.lane,
+    SET state = 'ready', lane = j.lane,
         ready_at = CASE WHEN f.state = 'backlog' THEN clock_timestamp() ELSE f.ready_at END
-    WHERE id = ANY (ARRAY(
+    FROM pgtick._job j, LATERAL (
         SELECT id FROM pgtick._flight
-        WHERE job_id = job.id AND state BETWEEN 'held' AND 'backlog'
+        WHERE job_id = j.id AND state BETWEEN 'held' AND 'backlog'
           -- A run asked for with a delay must not keep the job's only place until then.
           AND (origin <> 'manual' OR ready_at <= clock_timestamp())
-        ORDER BY state, scheduled_at LIMIT greatest(room, 0)));
+        ORDER BY state, scheduled_at
+        LIMIT greatest(0, j.loops * CASE j.overlap WHEN 'allow' THEN greatest(j.max_parallel, 1) ELSE 1 END
+                          - (SELECT count(*) FROM pgtick._flight WHERE job_id = j.id AND state <= 'ready'))
+    ) AS admitted
+    WHERE j.id = ANY (jobs) AND pgtick._probe(f.id, admitted.id);
 END $$;
 
 -- Accounts for due times that get no run. `previous` is the due time before them: if the job's
@@ -158,16 +158,20 @@ BEGIN
               AND p.next_at IS NOT DISTINCT FROM g.due AND p.timing = g.timing
             RETURNING p.job_id, p.delay, p.kind, p.previous_at AS previous, j.since = p.since AS current,
                 g.runs, g.origin, g.missed, j.name, j.owner, j.database, j.lane,
-                g.on_time AND j.loops = 1 AND j.max_parallel > 0
-                AND (p.previous_at IS NULL OR p.previous_at < g.due)
-                AND (SELECT true FROM pgtick._flight WHERE job_id = p.job_id LIMIT 1) IS NULL AS idle
-        ), added AS (  -- the usual case, in bulk
+                CASE WHEN g.on_time AND j.loops = 1 AND j.max_parallel > 0
+                          AND (p.previous_at IS NULL OR p.previous_at < g.due)
+                THEN CASE ARRAY(SELECT state <= 'ready' AND origin = 'schedule'
+                                FROM pgtick._flight WHERE job_id = p.job_id LIMIT 2)
+                     WHEN '{}' THEN 'ready'
+                     WHEN '{true}' THEN CASE j.overlap WHEN 'queue' THEN 'held' END END
+                END::pgtick._flight_state AS state
+        ), added AS (  -- in bulk: the job is idle, or has one run to wait for
             INSERT INTO pgtick._flight
                 (job_id, job_name, owner, database, scheduled_at, ready_at, origin, lane, state)
-            SELECT job_id, name, owner, database, runs[1], runs[1] + delay, origin, lane, 'ready'
-            FROM moved WHERE current AND idle
+            SELECT job_id, name, owner, database, runs[1], runs[1] + delay, origin, lane, state
+            FROM moved WHERE current AND state IS NOT NULL
         )
-        SELECT * FROM moved WHERE current AND NOT idle
+        SELECT * FROM moved WHERE current AND state IS NULL
     LOOP
         job := j FROM pgtick._job j WHERE id = item.job_id;
         CONTINUE WHEN job.id IS NULL;

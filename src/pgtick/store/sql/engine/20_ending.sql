@@ -154,6 +154,7 @@ CREATE OR REPLACE FUNCTION pgtick._end(endings json, node_name text) RETURNS voi
 LANGUAGE plpgsql AS $$
 DECLARE
     item record;
+    freed bigint[];
 BEGIN
     FOR item IN
         WITH ended AS (
@@ -172,7 +173,8 @@ BEGIN
                 e.notices, e.calls, e.rows, NULL, NULL, f.backfill_id
             )::pgtick._history AS run, e.steps, e.interrupted IS TRUE AS interrupted,
             e.ignored, e.woken OR f.nudge = 'wake' AS woken,
-            e.special OR f.origin <> 'schedule' OR e.status <> 'succeeded' AS special,
+            e.special OR f.origin = 'backfill' OR e.status <> 'succeeded' OR e.ignored IS NOT NULL
+                AS special,
             e.history IS NULL OR e.history = 'all' OR f.origin = 'manual'
                 OR e.history = 'failures' AND (e.status <> 'succeeded' OR e.ignored IS NOT NULL) AS kept
         ), stored AS (
@@ -200,9 +202,12 @@ BEGIN
             PERFORM pgtick._follow_up(item.run, item.interrupted, item.ignored, item.woken);
         END IF;
         IF item.has_waiting THEN
-            PERFORM pgtick._admit((item.run).job_id);
+            freed := freed || (item.run).job_id;
         END IF;
     END LOOP;
+    IF freed IS NOT NULL THEN
+        PERFORM pgtick._admit(VARIADIC freed);
+    END IF;
 END $$;
 
 -- Of these runs, ends those that no node has and that have nothing to settle. `interrupted`

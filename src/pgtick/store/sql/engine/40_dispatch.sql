@@ -156,6 +156,7 @@ BEGIN
         'progress', run.progress, 'carry', run.carry,
         'xid', run.xid::text, 'pending', run.pending, 'orphan', run.orphan,
         'started', date_part('epoch', run.started_at), 'pid', run.pid,
+        'special', job.remove_after_success OR job.history <> 'all' OR job.schedule ^@ '@',
         'moved', (job.owner, job.database) <> (run.owner, run.database),
         'policy', CASE WHEN job.id IS NOT NULL THEN json_build_object(
         {%- for o in job_options if o.name in run_defaults %}

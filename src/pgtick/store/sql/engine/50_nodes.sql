@@ -44,7 +44,7 @@ BEGIN
     UPDATE pgtick._flight
     SET state = CASE origin WHEN 'backfill' THEN 'backlog' ELSE 'held' END::pgtick._flight_state
     WHERE state = 'frozen';
-    PERFORM pgtick._admit(job) FROM unnest(jobs) AS job;
+    PERFORM pgtick._admit(VARIADIC jobs);
 END $$;
 
 -- Logical replication and hand-made restores bring rows without their sequences.
