@@ -58,6 +58,23 @@ def test_the_end_of_grace_or_a_second_signal_hands_runs_on(pg, gate, grace):
     assert ending(pg, at_most_once) == ("unknown", 1, 2)
 
 
+def test_a_run_that_is_being_claimed_at_sigterm_is_not_cut_short(pg, gate):
+    pg.sql("""
+        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
+        CREATE TRIGGER hold BEFORE UPDATE OF state ON pgtick._flight
+        FOR EACH ROW WHEN (NEW.state = 'taken') EXECUTE FUNCTION hold()""")
+    node = pg.node()
+    run = start(pg, f"{note()}; SELECT pg_sleep(6)")  # outlasts the wait for the last records
+    pg.wait(AT_GATE)
+    node.signal(signal.SIGTERM)
+    node.wait_for_log("stopping")
+    gate.close()
+    assert node.wait() == 0
+    pg.node()
+    assert ending(pg, run) == ("succeeded", 1, 1)
+
+
 def test_a_stopping_node_waits_a_moment_to_record_what_has_ended(pg, gate, new_proxy):
     proxy = new_proxy(pg.server)
     node = pg.node(dsn=proxy.dsn(pg))

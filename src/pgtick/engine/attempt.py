@@ -176,6 +176,8 @@ class Attempt:
         """Else the two control sessions could deadlock over this run's row and another's."""
         if self.start_mark and not self.start_mark.done() and self.node.link.current:
             await asyncio.wait([self.start_mark], timeout=1)
+        if self.start_mark:
+            settle(self.start_mark, False)  # so that it is not written after a reconnection
 
     async def fence(
         self, pending: Json | None, session: Session | None = None, xid: str | None = None

@@ -248,18 +248,21 @@ class Node:
         workers.give_back_waiting()
         self._dispatcher.wake()
         self._heartbeat.wake()
-        await _first(workers.idle.wait(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
+        await _first(self._quiet(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
         workers.cut_short("its node was stopped", is_crash=False)
         with suppress(TimeoutError, ControlLost, ControlError):
             async with asyncio.timeout(_PARTING_SECONDS):
-                await self._settled()
+                await self._quiet()
+                while self._node.outbox:  # the database may be back in time
+                    await asyncio.sleep(0.005)
+                    await self._quiet()
                 await self._link.ask(lambda c: c.dismiss(self._id, None, "its node was stopped"))
 
-    async def _settled(self) -> None:
-        """Until nothing runs and all is on record."""
+    async def _quiet(self) -> None:
+        """Until nothing runs, and no turn is under way that could bring more."""
         while True:
             await self._workers.idle.wait()
-            if not (self._node.outbox or (self._dispatcher.is_in_turn and self._link.current)):
+            if not self._dispatcher.is_in_turn:
                 return
             await asyncio.sleep(0.005)
 
