@@ -43,7 +43,7 @@ def judge(workload, patience=60):
     started = [run for run in runs if run.status not in ("skipped", "missed")]
     return Verdict(
         violations,
-        Counter(run.status for run in started),
+        Counter("failed on purpose" if run.sqlstate == "22012" else run.status for run in started),
         sum(run.attempt > 1 for run in started),
     )
 

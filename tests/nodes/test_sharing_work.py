@@ -12,10 +12,13 @@ from support.ledger import HANG_ONCE, HANGING, add_ticks, await_ticks, ending, n
 def test_a_burst_spreads_over_the_nodes(pg):
     nodes = [pg.node("--max-running", 4, wait=False) for _ in range(3)]
     pg.wait("SELECT count(*) = 3 FROM pgtick.node", timeout=60)
-    pg.sql(
-        "SELECT pgtick.schedule(n::text, '@once', %s) FROM generate_series(1, 120) n",
-        [f"{note()}; SELECT pg_sleep(0.1)"],
-    )
+    with pg.connect() as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(1)")
+        pg.sql(
+            "SELECT pgtick.schedule(n::text, '@once', %s) FROM generate_series(1, 120) n",
+            [f"{note()}; SELECT pg_advisory_xact_lock_shared(1)"],
+        )
+        pg.wait("SELECT count(*) = 3 * 4 FROM pgtick.run WHERE status = 'running'")
     pg.wait("SELECT count(*) = 120 FROM pgtick.run WHERE status = 'succeeded'")
     assert pg.sql("SELECT count(*), count(DISTINCT job) FROM ledger") == [(120, 120)]
     assert {name for (name,) in pg.sql("SELECT node FROM pgtick.run")} == {n.name for n in nodes}
