@@ -147,3 +147,15 @@ def test_a_session_that_died_while_idle_costs_no_run(live):
     live.sql("SELECT pg_terminate_backend(%s)", [pid])
     assert run(live, write("a")).status == "succeeded"
     assert notes(live) == ["a"]
+
+
+def test_runs_do_not_crowd_out_a_dbas_statement_statistics(new_server, new_db):
+    pg = new_db(new_server(shared_preload_libraries="pg_stat_statements")).install()
+    pg.admin.sql("CREATE EXTENSION pg_stat_statements")
+    for n in range(100):
+        start(pg, add(pg, "SELECT 1", ["SELECT 1; SELECT 2", "VACUUM pg_am"][: n % 3]))
+    pg.node()
+    pg.wait("SELECT count(finished_at) = 100 FROM pgtick.run")
+    assert (
+        pg.admin.one("SELECT count(*) FROM pg_stat_statements WHERE query ~ 'pgtick[.]run_id'") < 5
+    )

@@ -9,7 +9,7 @@ from pgtick.engine.run import CutShort, Failure, Json, Login, Run
 from pgtick.engine.services import Services
 from pgtick.steps import sql
 from pgtick.steps.result import SHOWN_CHARACTERS
-from pgtick.steps.session import Session, SessionLost, SqlError, literal
+from pgtick.steps.session import Session, SessionLost, SqlError
 
 T = TypeVar("T")
 
@@ -140,14 +140,14 @@ class Attempt:
         if session.notices and len(self.notices) < SHOWN_CHARACTERS:
             self.notices += session.take_notices()
 
-    def facts(self) -> list[bytes]:
+    def facts(self) -> dict[str, bytes]:
         run = self.run
-        return [
-            b"SET pgtick.run_id = %d" % run.id,
-            b"SET pgtick.job_name = " + literal(run.job_name or ""),
-            b"SET pgtick.scheduled_at = '%s'" % run.scheduled_at.encode(),
-            b"SET pgtick.attempt = %d" % run.attempt,
-        ]
+        return {
+            "pgtick.run_id": b"%d" % run.id,
+            "pgtick.job_name": (run.job_name or "").encode(),
+            "pgtick.scheduled_at": run.scheduled_at.encode(),
+            "pgtick.attempt": b"%d" % run.attempt,
+        }
 
     def roll_back(self) -> None:
         if transaction := self.transaction:

@@ -17,11 +17,12 @@ from pgtick.steps import sql
 from pgtick.steps.classify import Command
 from pgtick.steps.context import StepContext, StepError, StepResult
 from pgtick.steps.result import Result
-from pgtick.steps.session import Session, SessionLost, SqlError, literal, set_role
+from pgtick.steps.session import Session, SessionLost, SqlError, set_role
 from pgtick.store import site
 from pgtick.store.control import ControlError, ControlLost
 
 _RECORDED_CHARACTERS = 8192
+_WATCH = "client_connection_check_interval"
 
 
 class RefusedInBlock(Exception):
@@ -43,16 +44,22 @@ class Execution:
     async def atomic(self, transaction: Transaction, command: Command, savepoint: bool) -> None:
         attempt, step, session = self.attempt, self.step, transaction.session
         attempt.check()
-        begin = sql.BEGIN_WATCHED if attempt.node.link.site.watches_clients else sql.BEGIN
-        before = [] if transaction.xid else [*begin]
-        if before and session not in attempt.informed:
-            before += attempt.facts()
+        facts = self._step_facts()
+        if transaction.xid:
+            before = [sql.settings(facts)] if facts else []
+        else:
+            if session not in attempt.informed:
+                facts |= attempt.facts()
+                if attempt.node.link.site.watches_clients:
+                    # The server then gives up work that can never commit once its node is gone.
+                    facts[_WATCH] = b"1000"
+            before = sql.begin(facts, command)
         after = []
         if savepoint:
             before.append(b"SAVEPOINT pgtick_step")
-        if step.id is not None or step.name:
-            before += self._step_facts()
-            after = [set_role(session.role)] if step.run_as else []
+        if step.run_as:
+            before.append(set_role(step.run_as))
+            after.append(set_role(session.role))
         result = Result(self.keeps_rows)
         try:
             transaction.xid = await sql.run_atomic(
@@ -71,10 +78,13 @@ class Execution:
     async def unguarded(self, session: Session, mode: str, command: Command) -> None:
         """SQL that no rollback of ours can undo. Its backend outlives this node if need be."""
         attempt = self.attempt
-        rename = b"SET application_name = " + literal(run_tag(attempt))
+        facts = attempt.facts() | self._step_facts()
+        facts |= {"application_name": run_tag(attempt).encode()}
+        facts |= {} if self.step.connection else {_WATCH: b"0"}
+        role = [set_role(self.step.run_as)] if self.step.run_as else []
         result = Result(self.keeps_rows)
         try:
-            await session.ask(rename, *attempt.facts(), *self._step_facts())
+            await session.ask(sql.settings(facts), *role)
             session.is_clean = False
             await self._fence_once(None if self.step.connection else session)
             await sql.run_unguarded(
@@ -190,10 +200,10 @@ class Execution:
         self.result, self.message, self.output = result, result.message, result.output
         self.attempt.note(session)
 
-    def _step_facts(self) -> list[bytes]:
+    def _step_facts(self) -> dict[str, bytes]:
         step, attempt = self.step, self.attempt
         if step.id is None and not step.name:
-            return []
+            return {}
         failed = attempt.progress.get("failed", {})
         settings = {
             "pgtick.step": step.name or step.key,
@@ -201,8 +211,7 @@ class Execution:
             "pg_timetable.current_task_id": step.id or 0,
             "pg_timetable.current_client_name": attempt.node.settings.name,
         } | {f"pgtick.error_{k}": failed[k] or "" for k in failed.keys() & _ERROR_FACTS}
-        facts = [b"SET %s = %s" % (name.encode(), literal(str(v))) for name, v in settings.items()]
-        return [*facts, set_role(step.run_as)] if step.run_as else facts
+        return {name: str(value).encode() for name, value in settings.items()}
 
     def _context(self, previous: StepResult | None) -> StepContext:
         attempt, step = self.attempt, self.step

@@ -25,11 +25,12 @@ class Command:
     lines: tuple[int, ...] = (0,)  # before each statement
     procedures: tuple[tuple[str | None, str], ...] = ()  # (schema, name) of each CALL
     controls_transaction: bool = False
+    is_plain: bool = False  # one query, or one change of rows
 
 
 def read(text: str) -> Command:
     if _PLAIN.fullmatch(text):
-        return Command((text.encode(),))
+        return Command((text.encode(),), is_plain=True)
     return _read(text) if len(text) <= LONG else _read.__wrapped__(text)
 
 

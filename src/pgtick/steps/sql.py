@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import orjson
@@ -15,9 +16,6 @@ from pgtick.steps.result import PASSED_BYTES, PASSED_ROWS, Result
 from pgtick.steps.session import Session, SqlError
 from pgtick.store.wire import Reply, Statement
 
-BEGIN = (b"BEGIN",)
-# The server then gives up work that can never commit as soon as its node is gone.
-BEGIN_WATCHED = (*BEGIN, b"SET LOCAL client_connection_check_interval = 1000")
 # Last, so that SET TRANSACTION still works. It also forces an id, which a lone NOTIFY lacks.
 _READ_XID = b"SELECT pg_catalog.pg_current_xact_id()"
 _PROCEDURES = b"""
@@ -28,6 +26,27 @@ WHERE p.proname = $2 AND p.prokind = 'p' AND ($1::pg_catalog.text IS NULL
 """
 _TAKES_JSON_TEXT = {25, 114, 1043, 3802}  # text, json, varchar, jsonb
 _MAX_PARAMETERS = 65535
+
+
+def settings(values: dict[str, bytes]) -> Statement:
+    """Not SET, whose every new value would take up an entry of pg_stat_statements."""
+    return _set_config(tuple(values)), list(values.values())
+
+
+@cache
+def _set_config(names: tuple[str, ...]) -> bytes:
+    calls = (f"pg_catalog.set_config('{name}', ${n}, false)" for n, name in enumerate(names, 1))
+    return f"SELECT {', '.join(calls)}".encode()
+
+
+def begin(values: dict[str, bytes], command: Command) -> list[Statement]:
+    """Opens a transaction, in a session that has these settings."""
+    if not values:
+        return [b"BEGIN"]
+    if command.is_plain:
+        return [b"BEGIN", settings(values)]
+    # The command may start with SET TRANSACTION or LOCK, which must come before any query.
+    return [b"BEGIN", settings(values), b"COMMIT AND CHAIN"]
 
 
 async def choose_mode(session: Session, text: str, command: Command) -> str:
