@@ -40,6 +40,24 @@ def test_a_backup_role_s_dump_restores_whole_where_roles_have_other_oids(pg, new
     copy.cli("doctor")
 
 
+def test_a_dropped_role_s_jobs_do_not_run_as_whoever_has_its_oid(new_server, new_db):
+    source, target = new_db(new_server()).install(), new_db(new_server())
+    gone = source.new_role()
+    oid = source.one("SELECT %s::regrole::oid", [gone.role])
+    gap = oid - target.one("SELECT lo_create(0)") - 1
+    target.sql("SELECT lo_create(0) FROM generate_series(1, %s)", [gap])  # to use OIDs up
+    assert target.one("SELECT %s::regrole::oid", [target.new_role().role]) == oid
+    gone.sql("SELECT cron.schedule('1 second', 'SELECT 1')")
+    source.admin.sql(f"DROP OWNED BY {gone.role}; DROP ROLE {gone.role}")
+    dump = client("pg_dump", "--format=custom", "--no-owner", "--no-acl", source.dsn)
+    client("pg_restore", "--no-owner", "--dbname", target.dsn, input=dump)
+
+    target.sql(f"REVOKE CONNECT ON DATABASE {target.name} FROM PUBLIC")
+    target.node()
+    assert target.sql("SELECT active, database FROM pgtick.job") == [(False, target.name)]
+    assert ("paused",) in target.sql("SELECT kind FROM pgtick.alert")
+
+
 def test_the_owner_restores_beside_the_original(pg):
     fill(pg)
     copy = pg.new_database()

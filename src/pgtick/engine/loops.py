@@ -13,6 +13,7 @@ from pgtick.schedule.planning import read_timing
 
 _LONG_PAUSE = 1.0  # not worth holding a place and a session for
 _TURN_SECONDS = 60.0  # then it takes a new session, so that changes to its role apply
+_CROWDED_SECONDS = 0.1  # that it keeps a place for which other runs wait
 _YIELD_SECONDS = 0.1
 _STRAIN_SECONDS = 0.05  # for which one look at locks and lag serves
 _VERDICTS = {"DONE": True, "T": True, "TRUE": True, "AGAIN": False, "F": False, "FALSE": False}
@@ -28,7 +29,7 @@ class Loop:
 
     async def run(self) -> None:
         attempt, policy, node = self._attempt, self._policy, self._attempt.node
-        turn_ends = time.monotonic() + _TURN_SECONDS
+        turn_began = time.monotonic()
         while "end" not in attempt.progress:
             if node.clock.now() >= self._deadline:
                 attempt.progress = _ended(attempt.progress, "stopped, as its time was up,")
@@ -56,10 +57,10 @@ class Loop:
                 pause > _LONG_PAUSE
                 or policy.concurrency_group
                 or attempt.nudge  # it is taken again, with the job as it now is
-                or node.is_crowded
+                or (node.is_crowded and time.monotonic() + pause > turn_began + _CROWDED_SECONDS)
                 or node.is_draining
                 or node.is_paused
-                or time.monotonic() > turn_ends
+                or time.monotonic() > turn_began + _TURN_SECONDS
             ):
                 raise Later(max(pause, 0), note)
             if pause > 0:

@@ -168,7 +168,7 @@ class Pool:
         except (ControlLost, ControlError):
             is_passing = True
         if not is_passing:
-            return Refusal(f"connection failed: {reason}. {advice(login, reason)}")
+            return Refusal(f"connection failed: {reason.rstrip('.')}. {advice(login, reason)}")
         if login[:2] not in self._retry_at:
             logger.warning('runs of role "%s" wait for a connection: %s', login.owner, reason)
         self._retry_at[login[:2]] = time.monotonic() + _FULL_SECONDS

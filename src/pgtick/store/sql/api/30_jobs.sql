@@ -153,6 +153,8 @@ BEGIN
         RAISE undefined_object USING MESSAGE = format('role %s does not exist', NEW.owner);
     END IF;
     IF (NEW.owner, NEW.database) IS DISTINCT FROM (OLD.owner, OLD.database)
+        -- A node moves jobs here when it finds itself in a copy, which must not fail.
+        AND (NEW.owner, NEW.database) IS DISTINCT FROM (OLD.owner, current_database()::text)
         AND NOT has_database_privilege(NEW.owner, NEW.database, 'CONNECT')
     THEN
         RAISE insufficient_privilege USING MESSAGE = format(

@@ -6,6 +6,10 @@ DECLARE
     site pgtick._site := s FROM pgtick._site s;
     system bigint := system_identifier FROM pg_control_system();
     here oid := oid FROM pg_database WHERE datname = current_database();
+    is_copy boolean := (site.system_identifier, site.database_oid) <> (system, here);
+    -- A dropped owner was dumped as a bare OID, which here may be another role's.
+    doubtful bigint[] := ARRAY(
+        SELECT id FROM pgtick._job WHERE is_copy AND active AND owner_name <> pg_get_userbyid(owner));
 BEGIN
     IF site.database_name <> current_database() THEN
         -- Jobs that ran in the scheduler's database must not go on running in the original.
@@ -14,7 +18,7 @@ BEGIN
         UPDATE pgtick._flight SET database = current_database() WHERE database = site.database_name;
         UPDATE pgtick._site SET database_name = current_database();
     END IF;
-    IF (site.system_identifier, site.database_oid) <> (system, here) THEN
+    IF is_copy THEN
         UPDATE pgtick._site
         SET system_identifier = system, database_oid = here, copy_seen_at = clock_timestamp(),
             copy_shares_server = site.system_identifier = system;
@@ -25,10 +29,13 @@ BEGIN
         DELETE FROM pgtick._node;
         DELETE FROM pgtick._alert;
         INSERT INTO pgtick._replan (job_id) SELECT id FROM pgtick._job;  -- roles have new OIDs
-        UPDATE pgtick._job SET lane = lane;
+        UPDATE pgtick._job SET active = active AND id <> ALL (doubtful);
         PERFORM pgtick._raise_alert(NULL, 'copy', NULL, format(
             'database "%s" is a restored or cloned copy. Catch-up, recovery and work that leaves it '
             'wait until someone runs "pgtick confirm-copy".', current_database()));
+        PERFORM pgtick._raise_alert(j, 'paused', NULL,
+            'paused in this copy: its owner was dropped or renamed, and may now be another role')
+        FROM pgtick._job j WHERE id = ANY (doubtful);
     END IF;
 END $$;
 
