@@ -41,7 +41,7 @@ def test_a_backup_role_s_dump_restores_whole_where_roles_have_other_oids(pg, new
 
 
 def test_a_dropped_role_s_jobs_do_not_run_as_whoever_has_its_oid(new_server, new_db):
-    source, target = new_db(new_server()).install(), new_db(new_server())
+    source, target = new_db(new_server()).install(), new_db(new_server()).new_database()
     gone = source.new_role()
     oid = source.one("SELECT %s::regrole::oid", [gone.role])
     gap = oid - target.one("SELECT lo_create(0)") - 1
