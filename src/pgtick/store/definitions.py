@@ -3,7 +3,6 @@
 Inline passwords are read as a placeholder, and saving a placeholder keeps the stored password.
 """
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +10,7 @@ import psycopg
 
 from pgtick.errors import UserError
 from pgtick.schedule.options import JOB_OPTIONS, STEP_OPTIONS, Option
-from pgtick.store import redact
-from pgtick.store.plain import plain
+from pgtick.store import exact_json, redact
 from pgtick.store.query import NotFound, Row, instant, rows, value
 from pgtick.store.schema import Connection
 
@@ -36,7 +34,10 @@ def defaults(connection: Connection) -> tuple[Row, Row]:
         connection,
         """SELECT to_jsonb(jsonb_populate_record(NULL::pgtick.job, %s::jsonb)) AS job,
                   to_jsonb(jsonb_populate_record(NULL::pgtick.step, %s::jsonb)) AS step""",
-        [_json({o.name: o.default for o in options}) for options in (JOB_OPTIONS, STEP_OPTIONS)],
+        [
+            exact_json.dumps({o.name: o.default for o in options})
+            for options in (JOB_OPTIONS, STEP_OPTIONS)
+        ],
     )
     return found["job"], found["step"]
 
@@ -75,19 +76,20 @@ def _save(connection: Connection, definition: Row) -> int:
             given[name] = instant(connection, given[name], (stored | given).get("timezone"))
     if "steps" in given:
         given["steps"] = restored_steps(given["steps"], stored.get("steps", []))
-    return int(value(connection, "SELECT pgtick._save(%s::jsonb)", [_json(given)]))
+    return int(value(connection, "SELECT pgtick._save(%s::jsonb)", [exact_json.dumps(given)]))
 
 
 def _select(connection: Connection, ids: Sequence[int] | None) -> list[Row]:
     found = rows(
         connection,
-        """SELECT pgtick._definition(j) || jsonb_build_object('owner', coalesce(
-                      (SELECT rolname::text FROM pg_roles WHERE oid = j.owner), owner_name)) AS job
+        """SELECT (pgtick._definition(j) || jsonb_build_object('owner', coalesce(
+                      (SELECT rolname::text FROM pg_roles WHERE oid = j.owner), owner_name)
+                  ))::text AS job
            FROM pgtick._my_job j WHERE %(ids)s::bigint[] IS NULL OR id = ANY (%(ids)s::bigint[])
            ORDER BY id""",
         {"ids": None if ids is None else list(ids)},
     )
-    return [each["job"] for each in found]
+    return [exact_json.loads(each["job"]) for each in found]
 
 
 def read_with_passwords(connection: Connection, job_id: int) -> Row:
@@ -119,11 +121,29 @@ def restored_steps(steps: list[Row], stored: list[Row]) -> list[Row]:
         before = old.get(step.get("id") if by_id else place, {})
         dialect_columns = {key: before[key] for key in before if key not in _STEP_KEYS}
         try:
-            step = _map_passwords(step, before, redact.restore_connection, redact.restore_parameter)
+            step = _restored(step, before)
         except ValueError as error:
             raise UserError(f"step {place + 1}: {error}") from None
         restored.append(dialect_columns | step)
     return restored
+
+
+def _restored(step: Row, before: Row) -> Row:
+    """Put back what reading the step has hidden or rounded."""
+    same_program = all(step.get(key) == before.get(key) for key in ("kind", "command"))
+
+    def restore_parameter(new: Any, stored: Any) -> Any:
+        restored = redact.restore_parameter(new, stored)
+        if restored != new and not same_program:
+            raise ValueError("the step's command has changed, so give its password again")
+        return restored
+
+    step = _map_passwords(step, before, redact.restore_connection, restore_parameter)
+    return step | {
+        key: exact_json.with_digits_of(before.get(key), step[key])
+        for key in ("parameters", "more_parameters")
+        if key in step
+    }
 
 
 def _map_passwords(
@@ -159,10 +179,6 @@ def check_types(connection: Connection, given: Row, options: Iterable[Option]) -
             query = f"SELECT * FROM jsonb_to_record(%s::jsonb) AS given (value {option.type})"
             try:
                 with connection.transaction():
-                    connection.execute(query, [_json({"value": given[option.name]})])
+                    connection.execute(query, [exact_json.dumps({"value": given[option.name]})])
             except psycopg.DataError as error:
                 raise UserError(f"{option.name}: {error.diag.message_primary}") from None
-
-
-def _json(content: object) -> str:
-    return json.dumps(content, default=plain, ensure_ascii=False)

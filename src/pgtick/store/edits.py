@@ -3,14 +3,13 @@
 It names only what changes, so it neither undoes another's edit nor repeats a stored password.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pgtick.errors import UserError
 from pgtick.schedule.options import JOB_OPTIONS, STEP_OPTIONS
-from pgtick.store import definitions, quoting
+from pgtick.store import definitions, exact_json, quoting
 from pgtick.store.query import Row, value
 from pgtick.store.quoting import literal
 from pgtick.store.schema import Connection
@@ -94,7 +93,7 @@ def _with_steps(first: list[str], job_id: str, steps: Sequence[Row], stored: lis
 def _write_step(job_id: str, step: Row, changed: list[str]) -> str:
     texts = {name: literal(step[name]) for name in changed}
     if "parameters" in changed and step["parameters"] is not None:
-        texts["parameters"] = literal(json.dumps(step["parameters"], ensure_ascii=False))
+        texts["parameters"] = literal(exact_json.dumps(step["parameters"]))
     if step["id"] is not None:
         return quoting.update("pgtick.step", texts, f"id = {step['id']}")
     values = ",\n    ".join([job_id, *texts.values()])

@@ -118,13 +118,14 @@ def loop_progress(connection: Connection, job_id: int, loops: int) -> Row | None
     if not started:
         return None
     seconds = max(run["duration"] for run in started).total_seconds()
-    calls, touched = (sum(run[key] or 0 for run in started) for key in ("calls", "rows"))
+    calls = sum(run["calls"] or 0 for run in started)
+    counted = [run["rows"] for run in started if run["rows"] is not None]
     telling = next((run for run in started if run["status"] != "succeeded"), started[0])
     return {
         "state": "done" if telling["status"] == "succeeded" else telling["status"],
         "message": telling["message"],
         "calls": calls,
         "calls_per_second": round(calls / seconds, 1) if seconds > 0 else None,
-        "rows": touched,
-        "rows_per_second": round(touched / seconds, 1) if seconds > 0 else None,
+        "rows": sum(counted) if counted else None,
+        "rows_per_second": round(sum(counted) / seconds, 1) if counted and seconds > 0 else None,
     }
