@@ -19,6 +19,10 @@ _TIMING_COLUMNS = (
     "schedule", "timezone", "day_rule", "starts_at", "ends_at", "window_start", "window_end",
 )  # fmt: skip
 
+# For functions that look up a few rows. A session keeps their plans, and one made while a table
+# was small would read all of it for each row of a bulk write. The penalty must not set off JIT.
+_BY_INDEX = "SET enable_seqscan = off SET jit = off"
+
 
 def render(installed: int, dialects: Collection[str]) -> str:
     """Tables change by numbered migration. Views and functions are all replaced afterwards."""
@@ -56,6 +60,7 @@ def _constants(dialects: Collection[str]) -> dict[str, Any]:
         "step_defaults": _defaults(STEP_OPTIONS),
         "run_defaults": RUN_DEFAULTS,
         "timing_columns": _TIMING_COLUMNS,
+        "by_index": _BY_INDEX,
         "max_steps": MAX_STEPS,
         "max_catch_up": MAX_CATCH_UP,
         "zone_names": " ".join(zone_names()),
