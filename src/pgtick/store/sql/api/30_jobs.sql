@@ -52,7 +52,8 @@ TO PUBLIC;
 -- The triggers below do the work of CHECK OPTION, and earlier: ON CONFLICT reaches the row that it
 -- collides with past any view's filter, so a row that collides with another's must not get so far.
 CREATE OR REPLACE FUNCTION pgtick._id_in_use(kind text, id bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+{{ by_index }} AS $$
 BEGIN
     IF kind = 'job' THEN
         RETURN EXISTS (SELECT FROM pgtick._job j WHERE j.id = _id_in_use.id);
@@ -62,12 +63,14 @@ END $$;
 
 -- A job may bring its own id. But ids tie runs to jobs, and the sequence follows the highest one.
 CREATE OR REPLACE FUNCTION pgtick._id_is_open_to(role regrole, job bigint) RETURNS boolean
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+{{ by_index }} AS $$
 BEGIN
     RETURN job <= coalesce(pg_sequence_last_value('pgtick._job_id_seq'), 0) + 1000000000
         AND role = coalesce(
             (SELECT owner FROM pgtick._job WHERE id = job),
-            (SELECT owner FROM pgtick._change WHERE job_id = job ORDER BY id DESC LIMIT 1), role);
+            (SELECT owner FROM pgtick._change WHERE job_id BETWEEN job AND job  -- see _duration
+             ORDER BY job_id DESC, id DESC LIMIT 1), role);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgtick._refuse(what text) RETURNS void
@@ -177,11 +180,9 @@ CREATE OR REPLACE TRIGGER check_values BEFORE INSERT OR UPDATE ON pgtick._job
 FOR EACH ROW EXECUTE FUNCTION pgtick._check_job();
 
 CREATE OR REPLACE FUNCTION pgtick._check_step() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     problem text;
-    siblings bigint;
-    last_position float8;
 BEGIN
     IF NOT pgtick._is_admin() AND (
         pgtick._caller() IS NULL
@@ -192,14 +193,10 @@ BEGIN
         PERFORM pgtick._refuse('a step of a job that is not yours');
     END IF;
     NEW.parked_by := CASE WHEN NEW.job_id IS NULL THEN coalesce(OLD.parked_by, pgtick._caller()) END;
-    SELECT count(*), max(position) INTO siblings, last_position
-    FROM pgtick._my_step WHERE job_id = NEW.job_id AND id <> NEW.id;
-    NEW.position := coalesce(NEW.position, last_position + 10, 10);
     problem := {{ first_problem(step_options) }}
         WHEN NEW.id <> OLD.id THEN 'the id of a step cannot change'
         WHEN NEW.command IS NULL THEN 'a step needs a command'
         WHEN NEW.position IN ('NaN', 'Infinity', '-Infinity') THEN 'position must be a number'
-        WHEN siblings >= {{ max_steps }} THEN 'a job has at most {{ max_steps }} steps'
         WHEN NEW.database IS NOT NULL AND btrim(NEW.connection) <> ''
         THEN 'a step takes a database or a connection, not both'
     END;
@@ -211,8 +208,20 @@ END $$;
 CREATE OR REPLACE TRIGGER check_values BEFORE INSERT OR UPDATE ON pgtick._step
 FOR EACH ROW EXECUTE FUNCTION pgtick._check_step();
 
+-- Triggers fire by name, so check_values has seen that the job is the writer's.
+CREATE OR REPLACE FUNCTION pgtick._place_step() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
+BEGIN
+    NEW.position := 10 + coalesce((
+        SELECT position FROM pgtick._step WHERE job_id = NEW.job_id AND id <> NEW.id
+        ORDER BY position DESC LIMIT 1), 0);
+    RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER place BEFORE INSERT OR UPDATE ON pgtick._step
+FOR EACH ROW WHEN (NEW.position IS NULL) EXECUTE FUNCTION pgtick._place_step();
+
 CREATE OR REPLACE FUNCTION pgtick._check_parameter() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 BEGIN
     IF NOT pgtick._is_admin() AND NOT EXISTS (SELECT FROM pgtick._my_step WHERE id = NEW.step_id)
     THEN
@@ -223,31 +232,45 @@ END $$;
 CREATE OR REPLACE TRIGGER check_values BEFORE INSERT OR UPDATE ON pgtick._parameter
 FOR EACH ROW EXECUTE FUNCTION pgtick._check_parameter();
 
--- Only steers a run to a node that offers these. The node checks each execution for itself.
-CREATE OR REPLACE FUNCTION pgtick._note_needs() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off  -- a plan made while the tables are small lasts through a bulk load
-AS $$
+-- Looks once at each job whose steps a statement has changed. Its `needs` only steer a run to a
+-- node that offers them: the node checks each execution for itself.
+CREATE OR REPLACE FUNCTION pgtick._review_steps() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
+DECLARE
+    jobs bigint[];
+    job bigint;
+    steps bigint;
+    needed text[];
 BEGIN
-    UPDATE pgtick._job j SET needs = found.needs
-    FROM (
-        SELECT job, (
-            SELECT coalesce(array_agg(DISTINCT need) FILTER (WHERE need IS NOT NULL), '{}')
-            FROM pgtick._step s LEFT JOIN unnest(CASE
-                WHEN NOT s.active THEN NULL
-                WHEN s.kind = 'program' THEN '{programs}'
-                WHEN s.kind = 'sql' THEN CASE WHEN btrim(s.connection) <> '' THEN '{network}' END
-                WHEN s.command IN ('SendMail', 'HTTP') THEN '{network}'
-                WHEN s.command = 'Download' THEN '{files,network}'
-                WHEN s.command IN ('CopyFromFile', 'CopyToFile') THEN '{files}'
-                WHEN s.command IN ('CopyFromProgram', 'CopyToProgram') THEN '{programs}'
-            END::text[]) AS need ON true
-            WHERE s.job_id = job HAVING count(*) > 0
-        ) AS needs
-        FROM unnest(ARRAY[OLD.job_id, NEW.job_id]) AS job
-    ) AS found
-    WHERE j.id = found.job AND j.needs IS DISTINCT FROM found.needs;
+    IF TG_OP = 'UPDATE' THEN
+        jobs := ARRAY(SELECT job_id FROM changed UNION SELECT job_id FROM earlier);
+    ELSE
+        jobs := ARRAY(SELECT DISTINCT job_id FROM changed);
+    END IF;
+    FOREACH job IN ARRAY jobs LOOP
+        SELECT count(*), array_remove(ARRAY[
+            CASE WHEN bool_or(active AND kind = 'builtin'
+                              AND command IN ('Download', 'CopyFromFile', 'CopyToFile'))
+                 THEN 'files' END,
+            CASE WHEN bool_or(active AND (kind = 'sql' AND btrim(connection) <> ''
+                              OR kind = 'builtin' AND command IN ('Download', 'SendMail', 'HTTP')))
+                 THEN 'network' END,
+            CASE WHEN bool_or(active AND (kind = 'program'
+                              OR kind = 'builtin' AND command IN ('CopyFromProgram', 'CopyToProgram')))
+                 THEN 'programs' END
+        ], NULL) INTO steps, needed FROM pgtick._step WHERE job_id = job;
+        IF steps > {{ max_steps }} THEN
+            RAISE check_violation USING MESSAGE = 'a job has at most {{ max_steps }} steps';
+        ELSIF steps = 0 THEN
+            needed := NULL;
+        END IF;
+        UPDATE pgtick._job SET needs = needed WHERE id = job AND needs IS DISTINCT FROM needed;
+    END LOOP;
     RETURN NULL;
 END $$;
-CREATE OR REPLACE TRIGGER note_needs AFTER INSERT OR UPDATE OR DELETE ON pgtick._step
-FOR EACH ROW EXECUTE FUNCTION pgtick._note_needs();
+CREATE OR REPLACE TRIGGER review_added AFTER INSERT ON pgtick._step
+REFERENCING NEW TABLE AS changed EXECUTE FUNCTION pgtick._review_steps();
+CREATE OR REPLACE TRIGGER review_edited AFTER UPDATE ON pgtick._step
+REFERENCING NEW TABLE AS changed OLD TABLE AS earlier EXECUTE FUNCTION pgtick._review_steps();
+CREATE OR REPLACE TRIGGER review_removed AFTER DELETE ON pgtick._step
+REFERENCING OLD TABLE AS changed EXECUTE FUNCTION pgtick._review_steps();

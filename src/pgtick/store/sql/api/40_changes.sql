@@ -2,7 +2,7 @@
 
 -- A job's columns, with "steps"; each step has its "more_parameters", if any.
 CREATE OR REPLACE FUNCTION pgtick._definition(job anyelement) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp {{ by_index }}
 SET TimeZone = 'UTC' SET IntervalStyle = postgres  -- so that any two sessions' copies compare
 AS $$
 DECLARE
@@ -21,29 +21,29 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgtick._save_steps(job bigint, steps jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     old_ids bigint[] := ARRAY(
         SELECT id FROM pgtick._my_step WHERE job_id = job ORDER BY position, id);
-    given jsonb;
-    number integer;
-    step pgtick._my_step;
+    saved pgtick._my_step[];
 BEGIN
     -- A run's progress names steps by id, so a step keeps its id: the given one, else its place's.
     IF jsonb_path_exists(steps, '$[*].id') THEN
         old_ids := NULL;
     END IF;
     DELETE FROM pgtick._my_step WHERE job_id = job;
-    FOR given, number IN SELECT * FROM jsonb_array_elements(steps) WITH ORDINALITY LOOP
-        step := jsonb_populate_record(NULL::pgtick._my_step, {{ step_defaults | literal }} || given);
-        step.id := coalesce(step.id, old_ids[number], pgtick._new_id('step'));
-        step.job_id := job;
-        INSERT INTO pgtick._my_step SELECT step.*;
-        INSERT INTO pgtick._my_parameter
-        SELECT (jsonb_populate_record(
-            NULL::pgtick._my_parameter, item || jsonb_build_object('step_id', step.id))).*
-        FROM jsonb_array_elements(nullif(given -> 'more_parameters', 'null')) AS item;
-    END LOOP;
+    saved := ARRAY(
+        SELECT jsonb_populate_record(
+            NULL::pgtick._my_step, {{ step_defaults | literal }} || given || jsonb_build_object(
+                'job_id', job,
+                'id', coalesce((given ->> 'id')::bigint, old_ids[number], pgtick._new_id('step'))))
+        FROM jsonb_array_elements(steps) WITH ORDINALITY AS listed (given, number));
+    INSERT INTO pgtick._my_step SELECT * FROM unnest(saved);
+    INSERT INTO pgtick._my_parameter
+    SELECT step.id, more.position, more.value
+    FROM ROWS FROM (unnest(saved), jsonb_array_elements(steps)) AS step,
+         jsonb_to_recordset(nullif(step.value -> 'more_parameters', 'null'))
+             AS more (position integer, value jsonb);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgtick._new_id(kind text) RETURNS bigint
@@ -55,7 +55,7 @@ END $$;
 
 -- Sets the keys that are given, on the job with that "id" if there is one, else on a new job.
 CREATE OR REPLACE FUNCTION pgtick._save(definition jsonb) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     job pgtick._my_job;
 BEGIN
@@ -81,29 +81,33 @@ END $$;
 
 -- The first change to a job in a transaction keeps what the job was, and tells the nodes.
 CREATE OR REPLACE FUNCTION pgtick._note_change() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off  -- a plan made while the tables are small lasts through a bulk load
-AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     job pgtick._job;
-    jobs pgtick._job[];
+    changed bigint;
+    jobs bigint[];
     created boolean := TG_TABLE_NAME = '_job' AND TG_OP = 'INSERT';
 BEGIN
     IF TG_TABLE_NAME = '_job' THEN
-        jobs := ARRAY[coalesce(OLD, NEW)];
+        job := coalesce(OLD, NEW);
+        jobs := ARRAY[job.id];
     ELSIF TG_TABLE_NAME = '_step' THEN
-        jobs := ARRAY(SELECT j FROM pgtick._job j WHERE id IN (OLD.job_id, NEW.job_id));
+        jobs := array_remove(ARRAY[OLD.job_id, nullif(NEW.job_id, OLD.job_id)], NULL);
     ELSE
-        jobs := ARRAY(SELECT j FROM pgtick._step s JOIN pgtick._job j ON j.id = s.job_id
-                      WHERE s.id IN (OLD.step_id, NEW.step_id));
+        jobs := ARRAY(SELECT job_id FROM pgtick._step WHERE id IN (OLD.step_id, NEW.step_id));
     END IF;
-    FOREACH job IN ARRAY jobs LOOP
+    FOREACH changed IN ARRAY jobs LOOP
         IF NOT created THEN
             CONTINUE WHEN (
                 SELECT xid = pg_current_xact_id() AND changed_at = now()
-                FROM pgtick._change WHERE job_id = job.id ORDER BY id DESC LIMIT 1);
+                FROM pgtick._change WHERE job_id BETWEEN changed AND changed  -- see _duration
+                ORDER BY job_id DESC, id DESC LIMIT 1);
         ELSIF job.id > coalesce(pg_sequence_last_value('pgtick._job_id_seq'), 0) THEN
             PERFORM setval('pgtick._job_id_seq', job.id);  -- it brought its own id
+        END IF;
+        IF TG_TABLE_NAME <> '_job' THEN
+            SELECT * INTO job FROM pgtick._job WHERE id = changed;
+            CONTINUE WHEN NOT FOUND;
         END IF;
         WITH noted AS (
             INSERT INTO pgtick._change (job_id, owner, changed_by, before)
@@ -168,7 +172,7 @@ GRANT SELECT ON pgtick.change TO PUBLIC;
 
 -- Takes back what that change did, and leaves later changes to other options alone.
 CREATE OR REPLACE FUNCTION pgtick.undo(change_id bigint) RETURNS bigint
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     change pgtick._my_change;
 BEGIN

@@ -18,7 +18,7 @@ RETURN regexp_replace(current_setting('TimeZone'),
                       '^(?:<[^>]*>|UTC|GMT)([+-])0?([0-9]+)(?::00)?$', 'Etc/GMT\1\2', 'i');
 
 CREATE OR REPLACE FUNCTION pgtick._spell_chain() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     -- Only timetable.chain fills these in an insert: one is required, the other has a default.
     by_dialect boolean := TG_OP = 'INSERT'
@@ -81,7 +81,8 @@ FOR EACH ROW WHEN (NEW.command IS NULL OR NEW.timetable_timeout IS NOT NULL)
 EXECUTE FUNCTION pgtick._spell_chain();
 
 CREATE OR REPLACE FUNCTION pgtick._chain_named(chain_name text) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+{{ by_index }} AS $$
 BEGIN
     RETURN (SELECT id FROM pgtick._job WHERE timetable_name = chain_name);
 END $$;

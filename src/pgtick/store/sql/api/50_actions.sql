@@ -2,7 +2,7 @@
 
 -- The caller's job of that name. An admin also reaches another's, if only one has the name.
 CREATE OR REPLACE FUNCTION pgtick._job_named(job_name text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     ids bigint[] := ARRAY(
         SELECT id FROM pgtick._my_job WHERE name = job_name AND owner = pgtick._caller());
@@ -29,7 +29,7 @@ CREATE OR REPLACE FUNCTION pgtick.schedule(
     "{{ o.name }}" {{ o.type }}{{ ' DEFAULT NULL' if not loop.first }}{{ ',' if not loop.last }}
 {%- endfor %}
 ) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 #variable_conflict use_variable
 DECLARE
     role regrole := quote_ident(coalesce(owner, current_user))::regrole;
@@ -58,7 +58,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION pgtick.unschedule(name text) RETURNS boolean
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     job bigint := pgtick._job_named(name);
 BEGIN
@@ -75,7 +75,7 @@ WHERE false;
 GRANT SELECT, INSERT ON pgtick._my_request TO PUBLIC;
 
 CREATE OR REPLACE FUNCTION pgtick._check_request() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     job pgtick._my_job;
 BEGIN
@@ -104,7 +104,7 @@ CREATE OR REPLACE TRIGGER a_check INSTEAD OF INSERT ON pgtick._my_request
 FOR EACH ROW EXECUTE FUNCTION pgtick._check_request();
 
 CREATE OR REPLACE FUNCTION pgtick._store_request() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     job pgtick._job := j FROM pgtick._job j WHERE id = NEW.job_id;
 BEGIN

@@ -36,10 +36,12 @@ BEGIN
     FROM pgtick._node WHERE heartbeat_at > clock_timestamp() - interval '10 seconds';
 END $$;
 
+{%- set run_columns %}id, job_id, job_name, scheduled_at, started_at, finished_at, status, attempt,
+       node, message, sqlstate, output, notices, origin, owner, owner_name, database, command, pid,
+       calls, rows, due_count, last_scheduled_at, backfill_id{% endset %}
+
 CREATE OR REPLACE VIEW pgtick._any_run AS
-SELECT id, job_id, job_name, scheduled_at, started_at, finished_at, status, attempt, node, message,
-       sqlstate, output, notices, origin, owner, owner_name, database, command, pid, calls, rows,
-       due_count, last_scheduled_at, backfill_id
+SELECT {{ run_columns }}
 FROM pgtick._history
 UNION ALL
 SELECT id, job_id, job_name, scheduled_at, started_at, NULL,
@@ -58,19 +60,22 @@ FROM pgtick._flight f;
 CREATE OR REPLACE VIEW pgtick.run WITH (security_barrier) AS
 SELECT * FROM pgtick._any_run WHERE (SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller());
 
--- The view's own filter has chosen the row, so the caller may see it. Its argument names the
--- column that holds the run's id. Runs that have not ended stay.
+-- The view's own filter chooses the rows. Runs that have not ended stay. A rule, unlike a
+-- trigger, deletes them all in one statement.
+CREATE OR REPLACE RULE delete_run AS ON DELETE TO pgtick.run DO INSTEAD
+DELETE FROM pgtick._history h WHERE h.id = OLD.id
+RETURNING {{ run_columns.split(',') | map('trim') | map('prefixed', 'h.') | join(', ') }};
+
+-- The same for a trigger. Its argument names the column that holds the run's id.
 CREATE OR REPLACE FUNCTION pgtick._delete_run() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     DELETE FROM pgtick._history WHERE id = (to_jsonb(OLD) ->> TG_ARGV[0])::bigint;
     RETURN CASE WHEN FOUND THEN OLD END;
 END $$;
-CREATE OR REPLACE TRIGGER delete_run INSTEAD OF DELETE ON pgtick.run
-FOR EACH ROW EXECUTE FUNCTION pgtick._delete_run('id');
 
 CREATE OR REPLACE FUNCTION pgtick._delete_run_details() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     ids bigint[] := ARRAY(SELECT id FROM deleted);
 BEGIN
@@ -96,11 +101,14 @@ SELECT id, job_id, from_time, to_time, rerun, requested_at, total, succeeded, fa
 FROM pgtick._backfill WHERE (SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller());
 
 -- Durations of the successes among a job's last 100 runs; rank 1 is the latest.
+-- BETWEEN and the order leave the planner only the index on (job_id, id). Given "=", where a few
+-- jobs have most runs it reads all history backwards by id, in search of a job that has none.
 CREATE OR REPLACE VIEW pgtick._duration AS
 SELECT j.id AS job_id, recent.duration, recent.rank
 FROM pgtick._job j, LATERAL (
     SELECT finished_at - started_at AS duration, row_number() OVER (ORDER BY id DESC) AS rank
-    FROM (SELECT * FROM pgtick._history WHERE job_id = j.id ORDER BY id DESC LIMIT 100) AS h
+    FROM (SELECT * FROM pgtick._history WHERE job_id BETWEEN j.id AND j.id
+          ORDER BY job_id DESC, id DESC LIMIT 100) AS h
     WHERE status = 'succeeded'
 ) AS recent;
 
@@ -113,8 +121,9 @@ SELECT j.id, j.name, j.owner, j.database, j.schedule, j.timezone, j.active,
        last.finished_at - last.started_at AS last_duration, last.message AS last_message,
        greatest(
            (SELECT succeeded_at FROM pgtick._summary WHERE job_id = j.id),
-           (SELECT finished_at FROM pgtick._history WHERE job_id = j.id AND status = 'succeeded'
-            ORDER BY id DESC LIMIT 1)
+           (SELECT finished_at FROM pgtick._history
+            WHERE job_id BETWEEN j.id AND j.id AND status = 'succeeded'
+            ORDER BY job_id DESC, id DESC LIMIT 1)
        ) AS last_success_at,
        coalesce((SELECT count FROM pgtick._incident WHERE job_id = j.id AND kind = 'failure'), 0)
            AS failures_in_a_row,
@@ -136,7 +145,8 @@ LEFT JOIN LATERAL (
     (SELECT id, status, started_at, finished_at,
             CASE WHEN owner = j.owner OR pgtick._is_admin() THEN message END AS message
      FROM pgtick._history
-     WHERE job_id = j.id AND due_count IS NULL ORDER BY id DESC LIMIT 1)
+     WHERE job_id BETWEEN j.id AND j.id AND due_count IS NULL
+     ORDER BY job_id DESC, id DESC LIMIT 1)
     UNION ALL
     SELECT NULL, status, started_at, finished_at, message FROM pgtick._summary WHERE job_id = j.id
     ORDER BY finished_at DESC, id LIMIT 1

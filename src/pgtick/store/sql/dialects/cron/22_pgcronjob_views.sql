@@ -72,7 +72,8 @@ SELECT p.id, t.calls, CASE WHEN c.enabled THEN j.active ELSE j.id <> ALL (c.stay
             -- The end of its window also ends a process's work.
             WHEN run.id IS NULL AND (j.ends_at < now() OR (
                 SELECT status = 'succeeded' FROM pgtick._history
-                WHERE job_id = j.id ORDER BY id DESC LIMIT 1)) THEN 'DONE'
+                WHERE job_id BETWEEN j.id AND j.id  -- see pgtick._duration
+                ORDER BY job_id DESC, id DESC LIMIT 1)) THEN 'DONE'
             WHEN NOT t.done THEN 'AGAIN'::cron.batchjobstate
        END AS batchjobstate,
        CASE WHEN run.state = 'taken' THEN run.pid END AS pgbackendpid

@@ -53,7 +53,7 @@ FROM pgtick._my_step s,
 WHERE EXISTS (SELECT FROM timetable.task WHERE task_id = s.id);
 
 CREATE OR REPLACE FUNCTION timetable._write_task_parameter() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     step pgtick._my_step;
 BEGIN

@@ -6,7 +6,7 @@ CREATE OR REPLACE FUNCTION timetable.add_job(
     job_max_instances integer DEFAULT NULL, job_live boolean DEFAULT true,
     job_self_destruct boolean DEFAULT false, job_ignore_errors boolean DEFAULT true,
     job_exclusive boolean DEFAULT false, job_on_error text DEFAULT NULL
-) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     chain bigint;
     task bigint;
@@ -25,7 +25,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION timetable.add_task(
     kind timetable.command_kind, command text, parent_id bigint, order_delta float8 DEFAULT 10
-) RETURNS bigint LANGUAGE sql AS $$
+) RETURNS bigint LANGUAGE sql {{ by_index }} AS $$
     INSERT INTO timetable.task (chain_id, task_order, kind, command)
     SELECT chain_id, task_order + order_delta, $1, $2 FROM timetable.task WHERE task_id = parent_id
     RETURNING task_id
@@ -36,21 +36,21 @@ $$;
     ('resume_job', 'UPDATE timetable.chain SET live = true'),
 ] %}
 CREATE OR REPLACE FUNCTION timetable.{{ function }}(job_name text) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql {{ by_index }} AS $$
 BEGIN
     {{ change }} WHERE chain_name = job_name;
     RETURN FOUND;
 END $$;
 {% endfor %}
 CREATE OR REPLACE FUNCTION timetable.delete_task(task_id bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql {{ by_index }} AS $$
 BEGIN
     DELETE FROM timetable.task t WHERE t.task_id = $1;
     RETURN FOUND;
 END $$;
 {% for direction, side, nearest_first in [('up', '<', 'DESC'), ('down', '>', 'ASC')] %}
 CREATE OR REPLACE FUNCTION timetable.move_task_{{ direction }}(task_id bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql {{ by_index }} AS $$
 BEGIN
     UPDATE timetable.task t
     SET task_order = CASE t.task_id WHEN $1 THEN pair.new_order ELSE pair.old_order END
@@ -66,7 +66,7 @@ END $$;
 {% endfor %}
 -- These two give the reason if they do nothing. The REST routes call them too.
 CREATE OR REPLACE FUNCTION timetable._start(id bigint, worker_name text, delay interval)
-RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE
     chain timetable.chain := c FROM timetable.chain c WHERE chain_id = id;
 BEGIN

@@ -27,6 +27,7 @@ CREATE TABLE pgtick._history (
     backfill_id bigint
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);  -- pruning steps over dead entries until then
 CREATE INDEX ON pgtick._history (job_id, id);
+CREATE INDEX ON pgtick._history (owner, id);  -- or a role with few runs reads everyone's
 CREATE INDEX ON pgtick._history (started_at);
 CREATE INDEX ON pgtick._history (status, id) WHERE status <> 'succeeded';
 
