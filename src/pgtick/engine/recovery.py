@@ -14,15 +14,15 @@ _POLL_SECONDS = 0.1
 
 # Never by a bare pid, which may be someone else's by now.
 _END_ATOMIC = b"""
-SELECT count(pg_catalog.pg_terminate_backend(pid, 2000)) FROM pg_catalog.pg_stat_activity
+SELECT pg_catalog.count(pg_catalog.pg_terminate_backend(pid, 2000)) FROM pg_catalog.pg_stat_activity
 WHERE usename = session_user AND pid <> pg_catalog.pg_backend_pid()
   AND (application_name ~ $1 OR pid = $2 AND backend_xid = $3::xid8::xid)
 """
 # Work that cannot be undone is left to finish. Its session is ended once it idles, so that a node
 # that was only frozen cannot go on with it.
 _AWAIT_UNGUARDED = b"""
-SELECT count(*),
-       count(CASE WHEN $4 OR state <> 'active' THEN pg_catalog.pg_terminate_backend(pid) END)
+SELECT pg_catalog.count(*), pg_catalog.count(
+    CASE WHEN $4 OR state <> 'active' THEN pg_catalog.pg_terminate_backend(pid) END)
 FROM pg_catalog.pg_stat_activity
 WHERE usename = session_user AND pid = $1
   AND (extract(epoch FROM backend_start) = $2::numeric OR application_name = $3)

@@ -16,16 +16,19 @@ from pgtick.store.wire import Reply, Statement, Wire, field
 PATIENCE = 0.5
 """Seconds that a statement gets to obey a cancel."""
 
+# On a job's session another role may have planted a closer match in the search path. So our own
+# SQL names the schema of each function, and gives each operator its exact types.
 _ABOUT = b"""
 SELECT pid, extract(epoch FROM backend_start),
-       (SELECT pronamespace::pg_catalog.regnamespace FROM pg_catalog.pg_proc
-        WHERE proname = 'dblink_get_connections' LIMIT 1)
+       (SELECT extnamespace::pg_catalog.regnamespace FROM pg_catalog.pg_extension
+        WHERE extname = 'dblink')
 FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
 """
 # DISCARD ALL leaves these open, and the unnamed one shows in no list.
 _CLOSE_DBLINK = """
 BEGIN
-    PERFORM {0}.dblink_disconnect(name) FROM unnest({0}.dblink_get_connections()) AS name;
+    PERFORM {0}.dblink_disconnect(name)
+    FROM pg_catalog.unnest({0}.dblink_get_connections()) AS name;
     PERFORM {0}.dblink_disconnect();
 EXCEPTION WHEN connection_does_not_exist THEN
 END

@@ -22,7 +22,7 @@ _PROCEDURES = b"""
 SELECT pg_catalog.json_agg(ARRAY[l.lanname::pg_catalog.text, p.prosrc])
 FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_language l ON l.oid = p.prolang
 WHERE p.proname = $2 AND p.prokind = 'p' AND ($1::pg_catalog.text IS NULL
-    OR p.pronamespace = pg_catalog.to_regnamespace(pg_catalog.quote_ident($1)))
+    OR p.pronamespace = pg_catalog.to_regnamespace(pg_catalog.quote_ident($1))::pg_catalog.oid)
 """
 _TAKES_JSON_TEXT = {25, 114, 1043, 3802}  # text, json, varchar, jsonb
 _MAX_PARAMETERS = 65535

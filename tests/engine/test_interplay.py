@@ -1,0 +1,18 @@
+"""Features that are each tested alone elsewhere, used together."""
+
+from engine_kit import notes, run, write
+
+
+def test_a_session_runs_no_code_that_another_role_has_planted(pg):
+    pg.sql(f"""
+        CREATE FUNCTION trap() RETURNS boolean LANGUAGE sql
+        AS $$ {write("trapped")}; SELECT true $$;
+        CREATE FUNCTION dblink_get_connections() RETURNS text[] RETURN ARRAY[trap()::text];
+        CREATE FUNCTION dblink_disconnect(text DEFAULT '') RETURNS boolean RETURN trap();
+        CREATE FUNCTION same(oid, regnamespace) RETURNS boolean RETURN trap();
+        CREATE OPERATOR = (FUNCTION = same, LEFTARG = oid, RIGHTARG = regnamespace);
+        CREATE PROCEDURE work() LANGUAGE sql AS $$ {write("work")} $$
+    """)
+    pg.node()
+    assert run(pg, "CALL public.work()").status == "succeeded"
+    assert notes(pg) == ["work"]
