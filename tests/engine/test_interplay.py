@@ -1,6 +1,11 @@
 """Features that are each tested alone elsewhere, used together."""
 
-from engine_kit import notes, run, write
+import pytest
+from engine_kit import (
+    notes,
+    run,
+    write,
+)
 
 
 def test_a_session_runs_no_code_that_another_role_has_planted(pg):
@@ -16,3 +21,14 @@ def test_a_session_runs_no_code_that_another_role_has_planted(pg):
     pg.node()
     assert run(pg, "CALL public.work()").status == "succeeded"
     assert notes(pg) == ["work"]
+
+
+@pytest.mark.parametrize("ignore_error", [False, True])
+def test_a_step_that_cannot_be_sent_undoes_no_other(live, ignore_error):
+    steps = [
+        write("a"),
+        {"command": write("b"), "ignore_error": ignore_error},
+        {"command": "SELECT $1; SELECT 2", "parameters": [1], "ignore_error": True},
+    ]
+    assert run(live, steps=steps).status == "succeeded"
+    assert notes(live) == ["a", "b"]

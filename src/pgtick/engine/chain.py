@@ -166,10 +166,12 @@ class Chain:
         transaction = attempt.transaction = earlier or Transaction(self.session)
         guarded = earlier is not None and (step.ignore_error or step.retries > 0)
         first_record = len(transaction.records)
-        for number, parameter in enumerate(parameters):
+        if guarded:  # by itself, as a step can fail before it has sent anything
+            await transaction.session.ask(b"SAVEPOINT pgtick_step")
+        for parameter in parameters:
             execution = self._begin(step, parameter, keeps_rows)
             try:
-                await execution.atomic(transaction, command, savepoint=guarded and not number)
+                await execution.atomic(transaction, command)
             except Failure as failure:
                 if self.on_record:
                     transaction.records.append(execution.record(failure))
@@ -263,7 +265,7 @@ class Chain:
         try:
             mode = await self._mode(step, command, session)
             if mode == "atomic":
-                await execution.atomic(transaction, command, savepoint=False)
+                await execution.atomic(transaction, command)
                 self._finished(execution, transaction.records)
                 transaction.done = done
                 await self._commit(transaction, is_last)

@@ -41,7 +41,7 @@ class Execution:
     exit_status: int | None = None
     result: Result | None = None
 
-    async def atomic(self, transaction: Transaction, command: Command, savepoint: bool) -> None:
+    async def atomic(self, transaction: Transaction, command: Command) -> None:
         attempt, step, session = self.attempt, self.step, transaction.session
         attempt.check()
         facts = self._step_facts()
@@ -55,8 +55,6 @@ class Execution:
                     facts[_WATCH] = b"1000"
             before = sql.begin(facts, command)
         after = []
-        if savepoint:
-            before.append(b"SAVEPOINT pgtick_step")
         if step.run_as:
             before.append(set_role(step.run_as))
             after.append(set_role(session.role))

@@ -105,6 +105,8 @@ async def _as_failure(attempt: Attempt, error: Exception) -> Failure:
     if attempt.run.details.get("orphan"):
         raise error
     if isinstance(error, StepError):
+        if error.sqlstate == "57014" and isinstance(attempt.stop, Failure):
+            return attempt.stop  # it hit one of the node's own statements
         return Failure(str(error), sqlstate=error.sqlstate)
     if isinstance(error, FenceRefused):
         for session in attempt.sessions:
