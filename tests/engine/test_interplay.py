@@ -7,6 +7,8 @@ from engine_kit import (
     write,
 )
 
+SWALLOW = "DO $$ BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN END $$"
+
 
 def test_a_session_runs_no_code_that_another_role_has_planted(pg):
     pg.sql(f"""
@@ -32,3 +34,13 @@ def test_a_step_that_cannot_be_sent_undoes_no_other(live, ignore_error):
     ]
     assert run(live, steps=steps).status == "succeeded"
     assert notes(live) == ["a", "b"]
+
+
+def test_statements_go_one_at_a_time_on_a_fresh_session_too(live):
+    done = run(live, f"VACUUM ledger; {write('a')}", fresh_session=True)
+    assert (done.status, notes(live)) == ("succeeded", ["a"]), done.message
+
+
+def test_a_timeout_lets_no_further_statement_start(live):
+    done = run(live, f"VACUUM ledger; {SWALLOW}; {write('a')}", timeout="1 second")
+    assert (done.status, done.sqlstate, notes(live)) == ("failed", "57014", [])

@@ -86,7 +86,13 @@ class Execution:
             session.is_clean = False
             await self._fence_once(None if self.step.connection else session)
             await sql.run_unguarded(
-                session, mode, self.step.command, command, self.parameter, result
+                session,
+                mode,
+                self.step.command,
+                command,
+                self.parameter,
+                result,
+                lambda: isinstance(attempt.stop, Failure),
             )
         except StepError as error:
             attempt.in_doubt = False

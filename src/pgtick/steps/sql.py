@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -92,7 +92,13 @@ async def commit(session: Session, reset: bool) -> None:
 
 
 async def run_unguarded(
-    session: Session, mode: str, text: str, command: Command, parameter: str | None, result: Result
+    session: Session,
+    mode: str,
+    text: str,
+    command: Command,
+    parameter: str | None,
+    result: Result,
+    is_stopped: Callable[[], bool],
 ) -> None:
     """Run outside any transaction of ours, so that nothing can take it back."""
     wire = session.wire
@@ -104,7 +110,7 @@ async def run_unguarded(
     else:
         for index, statement in enumerate(command.statements):
             _check(session, await wire.send_whole(statement, result.add), command, index, result)
-            if session.is_spent and index + 1 < len(statements):
+            if is_stopped() and index + 1 < len(statements):
                 raise StepError("it was stopped between two statements")
     if wire.connection.pgconn.transaction_status != TransactionStatus.IDLE:
         session.close()
