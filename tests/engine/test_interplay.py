@@ -44,3 +44,11 @@ def test_statements_go_one_at_a_time_on_a_fresh_session_too(live):
 def test_a_timeout_lets_no_further_statement_start(live):
     done = run(live, f"VACUUM ledger; {SWALLOW}; {write('a')}", timeout="1 second")
     assert (done.status, done.sqlstate, notes(live)) == ("failed", "57014", [])
+
+
+@pytest.mark.parametrize("mode", ["atomic", "as_is"])
+def test_a_step_that_outlasts_its_timeout_leaves_the_next_one_its_own(live, mode):
+    first = {"command": SWALLOW, "timeout": "1 second", "transaction": mode, "retries": 1}
+    done = run(live, steps=[first, {"command": "SELECT pg_sleep(60)", "timeout": "0.2 seconds"}])
+    assert done.message.startswith("step 2: timed out")
+    assert done.attempt == 1

@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import timedelta
+from typing import Any
 
 from pgtick.engine.attempt import Attempt, Transaction
 from pgtick.engine.execution import (
@@ -88,6 +89,8 @@ class Chain:
             finally:
                 if timer:
                     timer.cancel()
+                    for session in attempt.sessions:
+                        await session.stopped()
                 if isinstance(attempt.stop, Failure) and not attempt.stop.is_final:
                     attempt.stop = None  # it came too late to stop anything
             if failures <= step.retries:
@@ -201,6 +204,8 @@ class Chain:
         """Each execution stands by itself, so the progress says which are still to do."""
         attempt = self.attempt
         state = _state(attempt.progress, step) or {"next": 0, "again": [], "failed": []}
+        if state is True:  # its timeout came as it finished
+            return
         numbers = [n for n in state["again"] if n < len(parameters)]
         numbers += range(state["next"], len(parameters))
         failure = None
@@ -357,9 +362,9 @@ def allow_again(progress: Json) -> None:
             progress["done"][key] = state | {"again": sorted(again), "failed": []}
 
 
-def _state(progress: Json, step: Step) -> Json | None:
-    state: Json | None = progress.get("done", {}).get(step.key)
-    return state
+def _state(progress: Json, step: Step) -> Any:
+    """True if the step is done, else how far its separate executions have got, if anywhere."""
+    return progress.get("done", {}).get(step.key)
 
 
 def _with_done(progress: Json, done: Json) -> Json:
