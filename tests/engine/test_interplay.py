@@ -52,3 +52,11 @@ def test_a_step_that_outlasts_its_timeout_leaves_the_next_one_its_own(live, mode
     done = run(live, steps=[first, {"command": "SELECT pg_sleep(60)", "timeout": "0.2 seconds"}])
     assert done.message.startswith("step 2: timed out")
     assert done.attempt == 1
+
+
+def test_a_step_whose_timeout_needs_force_has_timed_out(live):
+    stubborn = """DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(60);
+                  EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"""
+    done = run(live, steps=[write("a"), {"command": stubborn, "timeout": "0.3 seconds"}])
+    assert (done.status, notes(live)) == ("failed", [])
+    assert done.message.startswith("step 2: timed out")

@@ -71,6 +71,10 @@ class Execution:
             ):
                 raise RefusedInBlock from None
             raise await self.failure(error, session) from None
+        except SessionLost:
+            if isinstance(attempt.stop, Failure):  # it had to be ended by force
+                attempt.check()
+            raise
         self._take(result, session)
 
     async def unguarded(self, session: Session, mode: str, command: Command) -> None:
