@@ -60,3 +60,27 @@ def test_a_step_whose_timeout_needs_force_has_timed_out(live):
     done = run(live, steps=[write("a"), {"command": stubborn, "timeout": "0.3 seconds"}])
     assert (done.status, notes(live)) == ("failed", [])
     assert done.message.startswith("step 2: timed out")
+
+
+def test_a_retry_goes_on_with_the_rows_that_a_step_began_with(live):
+    live.sql("CREATE TABLE todo AS SELECT generate_series(1, 3) AS id")
+    handle = """DELETE FROM todo WHERE id = $1
+                RETURNING 1 / (id + current_setting('pgtick.attempt')::int - 3)"""
+    steps = [
+        "SELECT id FROM todo ORDER BY id",
+        {"command": handle, "use_previous": True, "autonomous": True},
+    ]
+    done = run(live, steps=steps, retries=1, retry_delay="0")
+    assert (done.status, done.attempt) == ("succeeded", 2)
+    assert live.sql("SELECT id FROM todo") == []
+
+
+def test_a_step_whose_error_is_ignored_passes_on_no_rows_from_an_earlier_call(live):
+    steps = [
+        {"command": "SELECT 1 / (1 - count(*)) FROM ledger", "ignore_error": True},
+        {"command": "INSERT INTO ledger (note) VALUES ($1)", "use_previous": True},
+        "SELECT nextval('calls') = 2",
+    ]
+    live.sql("CREATE SEQUENCE calls")
+    assert run(live, steps=steps, repeat="until_done").status == "succeeded"
+    assert notes(live) == ["1"]

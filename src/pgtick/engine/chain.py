@@ -100,6 +100,8 @@ class Chain:
                 )
         else:
             self.last = None
+            if self._passes_rows(index):
+                self._forget_rows(step)
             attempt.progress = attempt.progress | {"ignored": ignored}
             if attempt.transaction and not _state(attempt.progress, step):
                 attempt.transaction.done[step.key] = True
@@ -118,7 +120,9 @@ class Chain:
         attempt = self.attempt
         text = step.command
         parameters = _NO_PARAMETERS if step.id is None else await self._parameters(index, step)
-        keeps_rows = index + 1 < len(self.steps) and _wants_rows(self.steps[index + 1])
+        keeps_rows = self._passes_rows(index)
+        if keeps_rows and not _state(attempt.progress, step):
+            self._forget_rows(step)
         mode, command = "host", _NO_COMMAND
         if step.kind == "sql":
             if len(text) > classify.LONG:
@@ -328,6 +332,21 @@ class Chain:
                 execution.step.key: [execution.output or "", source.columns or [], source.rows]
             }
             self.attempt.carry_is_new = True
+
+    def _passes_rows(self, index: int) -> bool:
+        """A step that is partly done counts its rows by position, so it keeps those that it had."""
+        if index + 1 == len(self.steps) or not _wants_rows(taker := self.steps[index + 1]):
+            return False
+        state = _state(self.attempt.progress, taker)
+        return not state or (
+            state is not True and state["next"] == len(state["again"] + state["failed"])
+        )
+
+    def _forget_rows(self, step: Step) -> None:
+        attempt = self.attempt
+        if step.key in attempt.carry:
+            attempt.carry = {key: rows for key, rows in attempt.carry.items() if key != step.key}
+            attempt.carry_is_new = True
 
     def _previous(self, index: int) -> StepResult | None:
         if not index or not (kept := self.attempt.carry.get(self.steps[index - 1].key)):
