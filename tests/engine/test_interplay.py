@@ -84,3 +84,13 @@ def test_a_step_whose_error_is_ignored_passes_on_no_rows_from_an_earlier_call(li
     live.sql("CREATE SEQUENCE calls")
     assert run(live, steps=steps, repeat="until_done").status == "succeeded"
     assert notes(live) == ["1"]
+
+
+def test_written_parameters_are_read_after_an_ignored_error_too(live):
+    steps = [
+        """UPDATE pgtick.step SET parameters = '["new"]' WHERE name = 'last'""",
+        {"command": "SELECT 1 / 0", "ignore_error": True},
+        {"name": "last", "command": "INSERT INTO ledger (note) VALUES ($1)", "parameters": ["old"]},
+    ]
+    assert run(live, steps=steps).status == "succeeded"
+    assert notes(live) == ["new"]

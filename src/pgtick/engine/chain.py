@@ -360,7 +360,7 @@ class Chain:
             rows = previous.rows if previous else []
             return [row[0] if step.kind == "builtin" else json.dumps(row) for row in rows]
         parameters = step.parameters
-        if self.last is not None and (step.kind != "sql" or "$1" in step.command):
+        if index and (step.kind != "sql" or "$1" in step.command):
             # An earlier step may have written them, perhaps in the transaction that is open.
             fresh = None
             transaction = attempt.transaction
