@@ -94,3 +94,14 @@ def test_written_parameters_are_read_after_an_ignored_error_too(live):
     ]
     assert run(live, steps=steps).status == "succeeded"
     assert notes(live) == ["new"]
+
+
+def test_the_last_steps_role_does_not_pass_to_a_loops_next_call(live):
+    other = live.new_role().role
+    live.admin.sql(f'GRANT "{other}" TO "{live.owner}"')
+    steps = [
+        {"command": "INSERT INTO ledger (note) VALUES (current_user)", "checkpoint": True},
+        {"command": "SELECT count(*) = 2 FROM ledger", "run_as": other, "transaction": "as_is"},
+    ]
+    assert run(live, steps=steps, repeat="until_done").status == "succeeded"
+    assert notes(live) == [live.owner] * 2

@@ -281,7 +281,8 @@ class Chain:
             else:
                 await execution.unguarded(session, mode, command)
                 self._finished(execution, attempt.records)
-                if not is_last:  # else its new name would keep recovery from ending it
+                # Another step must not get its role, nor a name that recovery would not end.
+                if not is_last or (index and attempt.run.policy.repeat != "off"):
                     await session.reset()
         except (Failure, RefusedInBlock):
             session.close()
