@@ -2,8 +2,14 @@
 
 import pytest
 from engine_kit import (
+    GATE,
+    add,
+    close_gate,
     notes,
     run,
+    start,
+    statuses,
+    wait_at_gate,
     write,
 )
 
@@ -105,3 +111,16 @@ def test_the_last_steps_role_does_not_pass_to_a_loops_next_call(live):
     ]
     assert run(live, steps=steps, repeat="until_done").status == "succeeded"
     assert notes(live) == [live.owner] * 2
+
+
+def test_one_failed_loop_keeps_a_dependent_job_from_running(live):
+    live.sql("CREATE SEQUENCE calls")
+    command = f"SELECT 1 / (nextval('calls') - 1); {GATE}; SELECT true"
+    parent = add(live, command, name="parent", repeat="until_done", loops=2)
+    child = add(live, write("child"), depends_on=["parent"])
+    with close_gate(live):
+        start(live, parent)
+        wait_at_gate(live)
+        live.wait("SELECT true FROM pgtick.run WHERE status = 'failed'")
+    live.wait("SELECT true FROM pgtick.run WHERE status = 'succeeded'")
+    assert statuses(live, child) == ["skipped"]

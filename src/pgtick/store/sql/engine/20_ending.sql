@@ -53,6 +53,10 @@ BEGIN
         SELECT j.* FROM pgtick._dependency d JOIN pgtick._job j ON pgtick._probe(j.id, d.job_id)
         WHERE d.parent_id = parent.id AND j.active
     LOOP
+        EXIT WHEN parent.loops > 1 AND EXISTS (  -- a loop beside this one did not succeed
+            SELECT FROM pgtick._history h
+            WHERE (h.job_id, h.scheduled_at, h.origin) = (parent.id, run.scheduled_at, run.origin)
+              AND h.status <> 'succeeded');
         INSERT INTO pgtick._met VALUES (child.id, parent.id) ON CONFLICT DO NOTHING;
         CONTINUE WHEN EXISTS (
             SELECT FROM pgtick._dependency d
