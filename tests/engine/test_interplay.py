@@ -124,3 +124,8 @@ def test_one_failed_loop_keeps_a_dependent_job_from_running(live):
         live.wait("SELECT true FROM pgtick.run WHERE status = 'failed'")
     live.wait("SELECT true FROM pgtick.run WHERE status = 'succeeded'")
     assert statuses(live, child) == ["skipped"]
+
+
+def test_after_goes_on_however_it_is_spaced(live):
+    add(live, write("a"), schedule=" @after 10 milliseconds")
+    live.wait("SELECT count(*) >= 2 FROM ledger")

@@ -126,7 +126,7 @@ BEGIN
                 CASE WHEN (
                     j.active AND j.needs IS NULL AND (j.owner, j.database) = (f.owner, f.database)
                     AND f.attempt = 1 AND num_nonnulls(f.progress, f.orphan, f.started_at) = 0
-                    AND (j.schedule ^@ '@' IS NOT TRUE)
+                    AND (j.schedule LIKE '%@%' IS NOT TRUE)
                     AND ({{ run_defaults | map('prefixed', 'j.') | join(', ') }})
                         IS NOT DISTINCT FROM ({{ run_defaults.values() | map('literal') | join(', ') }})
                 ) IS NOT TRUE THEN pgtick._run_details(f, j) END
@@ -156,7 +156,7 @@ BEGIN
         'progress', run.progress, 'carry', run.carry,
         'xid', run.xid::text, 'pending', run.pending, 'orphan', run.orphan,
         'started', date_part('epoch', run.started_at), 'pid', run.pid,
-        'special', job.remove_after_success OR job.history <> 'all' OR job.schedule ^@ '@',
+        'special', job.remove_after_success OR job.history <> 'all' OR job.schedule LIKE '%@%',
         'moved', (job.owner, job.database) <> (run.owner, run.database),
         'policy', CASE WHEN job.id IS NOT NULL THEN json_build_object(
         {%- for o in job_options if o.name in run_defaults %}
