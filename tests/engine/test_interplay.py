@@ -1,17 +1,7 @@
 """Features that are each tested alone elsewhere, used together."""
 
 import pytest
-from engine_kit import (
-    GATE,
-    add,
-    close_gate,
-    notes,
-    run,
-    start,
-    statuses,
-    wait_at_gate,
-    write,
-)
+from engine_kit import GATE, add, close_gate, notes, run, start, statuses, wait_at_gate, write
 
 SWALLOW = "DO $$ BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN END $$"
 
@@ -129,3 +119,18 @@ def test_one_failed_loop_keeps_a_dependent_job_from_running(live):
 def test_after_goes_on_however_it_is_spaced(live):
     add(live, write("a"), schedule=" @after 10 milliseconds")
     live.wait("SELECT count(*) >= 2 FROM ledger")
+
+
+def test_a_step_that_had_no_rows_gets_those_of_a_retry(live):
+    second_time = "current_setting('pgtick.attempt')::int - 1"
+    steps = [
+        f"SELECT 'a' WHERE {second_time} = 1",
+        {
+            "command": "INSERT INTO ledger (note) VALUES ($1)",
+            "use_previous": True,
+            "autonomous": True,
+        },
+        f"SELECT 1 / ({second_time})",
+    ]
+    assert run(live, steps=steps, retries=1, retry_delay="0").status == "succeeded"
+    assert notes(live) == ["a"]

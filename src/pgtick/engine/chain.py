@@ -241,7 +241,9 @@ class Chain:
                     await attempt.fence(None)
         if state["failed"]:
             raise failure or Failure(state["error"])
-        if not numbers:
+        if not numbers and attempt.transaction:  # after a rollback there may be rows for it
+            attempt.transaction.done[step.key] = True
+        elif not numbers:
             attempt.progress = _with_done(attempt.progress, {step.key: True})
 
     async def _apart(
