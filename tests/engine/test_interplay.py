@@ -1,7 +1,18 @@
 """Features that are each tested alone elsewhere, used together."""
 
 import pytest
-from engine_kit import GATE, add, close_gate, notes, run, start, statuses, wait_at_gate, write
+from engine_kit import (
+    GATE,
+    add,
+    close_gate,
+    finish,
+    notes,
+    run,
+    start,
+    statuses,
+    wait_at_gate,
+    write,
+)
 
 SWALLOW = "DO $$ BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN END $$"
 
@@ -134,3 +145,18 @@ def test_a_step_that_had_no_rows_gets_those_of_a_retry(live):
     ]
     assert run(live, steps=steps, retries=1, retry_delay="0").status == "succeeded"
     assert notes(live) == ["a"]
+
+
+def test_on_error_runs_when_the_fence_is_first_to_see_a_cancel(live):
+    with live.connect() as turn:
+        with close_gate(live):
+            run_id = start(live, add(live, GATE, on_error=write("handled")))
+            wait_at_gate(live)
+            turn.execute("LOCK pgtick._turn")  # so that the node cannot hear of it yet
+            live.sql("UPDATE pgtick._flight SET cancel_reason = 'enough'")
+        live.wait(
+            "SELECT count(*) = 0 FROM pg_stat_activity"
+            " WHERE datname = current_database() AND application_name ~ '^pgtick [0-9]'"
+        )
+    done = finish(live, run_id)
+    assert (done.status, done.message, notes(live)) == ("cancelled", "enough", ["handled"])

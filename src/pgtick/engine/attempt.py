@@ -53,7 +53,7 @@ class Attempt:
         self.is_connecting = False
         self.is_committed = False  # `progress` rests on the last fence's commit
         self.in_doubt = False  # a commit, or work that cannot be undone, is under way
-        self.is_cancelled = False
+        self.cancel_reason: str | None = None
         self.stop: Exception | None = None
         self.timer: asyncio.TimerHandle | None = None
         self.nudge: str | None = None
@@ -76,9 +76,13 @@ class Attempt:
             else:
                 session.stop()
 
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancel_reason is not None
+
     def cancel(self, reason: str) -> None:
         if not self.is_cancelled:
-            self.is_cancelled = True
+            self.cancel_reason = reason
             self.interrupt(Failure(reason, status="cancelled"))
 
     def check(self) -> None:

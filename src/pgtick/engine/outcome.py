@@ -45,7 +45,10 @@ async def _proceed(attempt: Attempt) -> Json | None:
     try:
         if run.details:
             if run.details["orphan"]:
-                return await recovery.settle(attempt)
+                returned = await recovery.settle(attempt)
+                if returned and attempt.started and attempt.cancel_reason:
+                    raise Failure(attempt.cancel_reason, status="cancelled")
+                return returned
             if run.details["moved"]:
                 return {"untouched": True}
             if _end_if_unwanted(attempt):
