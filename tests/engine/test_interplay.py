@@ -15,6 +15,9 @@ from engine_kit import (
 )
 
 SWALLOW = "DO $$ BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN END $$"
+STUBBORN = """DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(60);
+              EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"""
+WHO = "INSERT INTO ledger (note) VALUES (current_user)"
 
 
 def test_a_session_runs_no_code_that_another_role_has_planted(pg):
@@ -62,9 +65,7 @@ def test_a_step_that_outlasts_its_timeout_leaves_the_next_one_its_own(live, mode
 
 
 def test_a_step_whose_timeout_needs_force_has_timed_out(live):
-    stubborn = """DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(60);
-                  EXCEPTION WHEN query_canceled THEN END; END LOOP; END $$"""
-    done = run(live, steps=[write("a"), {"command": stubborn, "timeout": "0.3 seconds"}])
+    done = run(live, steps=[write("a"), {"command": STUBBORN, "timeout": "0.3 seconds"}])
     assert (done.status, notes(live)) == ("failed", [])
     assert done.message.startswith("step 2: timed out")
 
@@ -107,7 +108,7 @@ def test_the_last_steps_role_does_not_pass_to_a_loops_next_call(live):
     other = live.new_role().role
     live.admin.sql(f'GRANT "{other}" TO "{live.owner}"')
     steps = [
-        {"command": "INSERT INTO ledger (note) VALUES (current_user)", "checkpoint": True},
+        {"command": WHO, "checkpoint": True},
         {"command": "SELECT count(*) = 2 FROM ledger", "run_as": other, "transaction": "as_is"},
     ]
     assert run(live, steps=steps, repeat="until_done").status == "succeeded"
@@ -160,3 +161,17 @@ def test_on_error_runs_when_the_fence_is_first_to_see_a_cancel(live):
         )
     done = finish(live, run_id)
     assert (done.status, done.message, notes(live)) == ("cancelled", "enough", ["handled"])
+
+
+def test_a_role_that_the_owner_takes_at_login_stays_in_force(pg):
+    usual, other = pg.new_role().role, pg.new_role().role
+    job = add(pg, steps=[{"command": WHO, "run_as": other}, WHO])
+    stubborn = add(pg, STUBBORN, transaction="as_is", timeout="0.3 seconds")
+    pg.admin.sql(f'GRANT "{usual}", "{other}" TO "{pg.owner}"')
+    pg.node()
+    pg.admin.sql(f'ALTER ROLE "{pg.owner}" SET role = "{usual}"')
+    for _ in range(2):
+        assert finish(pg.admin, start(pg.admin, job)).status == "succeeded"
+    assert notes(pg) == [other, usual] * 2
+    pid = finish(pg.admin, start(pg.admin, stubborn)).pid
+    pg.admin.wait("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = %s", [pid])

@@ -21,7 +21,8 @@ PATIENCE = 0.5
 _ABOUT = b"""
 SELECT pid, extract(epoch FROM backend_start),
        (SELECT extnamespace::pg_catalog.regnamespace FROM pg_catalog.pg_extension
-        WHERE extname = 'dblink')
+        WHERE extname = 'dblink'),
+       pg_catalog.current_setting('role')
 FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
 """
 # DISCARD ALL leaves these open, and the unnamed one shows in no list.
@@ -72,7 +73,7 @@ class SessionLost(Exception):
 class Session:
     def __init__(self, wire: Wire, conninfo: str, role: str | None) -> None:
         self.wire = wire
-        self.role = role  # whom the login stands in for
+        self.role = role  # whom the login stands in for, or becomes by its settings
         self.name = (wire.connection.pgconn.parameter_status(b"application_name") or b"").decode()
         self.pid = 0
         self.backend_start = ""
@@ -80,7 +81,7 @@ class Session:
         self.is_clean = True
         self.is_spent = False  # it may hold state that a reset does not reach
         self.notices = ""
-        self.resets: list[Statement] = [b"DISCARD ALL", *([set_role(role)] if role else [])]
+        self.resets: list[Statement] = [b"DISCARD ALL"]
         self._conninfo = conninfo
         self._stopping: asyncio.Task[None] | None = None
         wire.on_notice = self._notice
@@ -91,14 +92,16 @@ class Session:
         connection = await psycopg.AsyncConnection.connect(conninfo, autocommit=True)
         session = cls(Wire(connection), conninfo, role)
         try:
-            about = (await session.ask(_ABOUT)).last
-            assert about is not None
-            pid, started, dblink = ((about.get_value(0, n) or b"").decode() for n in range(3))
+            pid, started, dblink, taken = await session._about()
+            if taken != "none":  # by ALTER ROLE ... SET role, which may hide its own backend
+                _, started, _, _ = await session._about(set_role(None))
+                session.role = role or taken
             session.pid, session.backend_start = int(pid), started
             if dblink:
-                session.resets.insert(1, b"DO " + literal(_CLOSE_DBLINK.format(dblink)))
-            if role:
-                await session.ask(set_role(role))
+                session.resets.append(b"DO " + literal(_CLOSE_DBLINK.format(dblink)))
+            if session.role:
+                session.resets.append(set_role(session.role))
+                await session.ask(set_role(session.role))
         except BaseException:
             session.close()
             raise
@@ -143,6 +146,11 @@ class Session:
     def close(self) -> None:
         self.wire.close()
 
+    async def _about(self, *before: Statement) -> list[str]:
+        about = (await self.ask(*before, _ABOUT)).last
+        assert about is not None
+        return [(about.get_value(0, n) or b"").decode() for n in range(about.nfields)]
+
     async def _stop(self, pending: asyncio.Future[Reply]) -> None:
         if not self.wire.closed:
             with suppress(psycopg.Error):
@@ -155,6 +163,7 @@ class Session:
                 asyncio.timeout(5),
                 await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True) as other,
             ):
+                await other.execute(set_role(None))
                 await other.execute(_TERMINATE, [self.pid, self.backend_start])
         self.close()
 
