@@ -1,5 +1,6 @@
 """Features that are each tested alone elsewhere, used together."""
 
+import psycopg
 import pytest
 from engine_kit import (
     GATE,
@@ -13,6 +14,8 @@ from engine_kit import (
     wait_at_gate,
     write,
 )
+
+from pgtick.cli.server import Server
 
 SWALLOW = "DO $$ BEGIN PERFORM pg_sleep(60); EXCEPTION WHEN query_canceled THEN END $$"
 STUBBORN = """DO $$ BEGIN LOOP BEGIN PERFORM pg_sleep(60);
@@ -175,3 +178,29 @@ def test_a_role_that_the_owner_takes_at_login_stays_in_force(pg):
     assert notes(pg) == [other, usual] * 2
     pid = finish(pg.admin, start(pg.admin, stubborn)).pid
     pg.admin.wait("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = %s", [pid])
+
+
+def test_a_cancel_is_told_from_a_statement_timeout_in_any_language(new_server, new_db, monkeypatch):
+    spawn = Server.spawn
+    monkeypatch.setattr(
+        Server,
+        "spawn",
+        lambda self, command, **streams: spawn(self, ["env", "LANGUAGE=de", *command], **streams),
+    )
+    pg = new_db(new_server()).install()
+    try:
+        pg.admin.sql(f"ALTER DATABASE {pg.name} SET lc_messages = 'C.UTF-8'")
+    except psycopg.errors.InvalidParameterValue:
+        pytest.skip("this system has no locale C.UTF-8")
+    pg.node()
+    timed_out = run(pg, "SET statement_timeout = 50; SELECT pg_sleep(60)")
+    if "statement timeout" in timed_out.message:
+        pytest.skip("this server has no German messages")
+    cancelled = run(pg, "SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(60)")
+    pg.sql(f"ALTER DATABASE {pg.name} SET statement_timeout = '2s'")
+    by_setting = run(pg, "SELECT pg_sleep(60)")
+    assert [r.status for r in (timed_out, cancelled, by_setting)] == [
+        "failed",
+        "cancelled",
+        "failed",
+    ]

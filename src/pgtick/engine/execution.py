@@ -169,10 +169,9 @@ class Execution:
                 attempt.check()
             except Failure as stop:
                 return stop
-        by_someone = error.sqlstate == "57014" and "user request" in str(error)
         return Failure(
             str(error),
-            status="cancelled" if by_someone else "failed",
+            status="cancelled" if self._is_cancel(error, session) else "failed",
             sqlstate=error.sqlstate,
             output=error.output or None,
             exit_status=error.exit_status,
@@ -195,6 +194,15 @@ class Execution:
             "output": source.output,
             "exit_status": source.exit_status,
         }
+
+    def _is_cancel(self, error: StepError, session: Session | None) -> bool:
+        """Only its wording, which may be in any language, tells one from a statement_timeout."""
+        if session is None or not (isinstance(error, SqlError) and error.is_interrupt):
+            return False
+        if "canceling statement" in str(error):
+            return "user request" in str(error)
+        commands = (step.command.lower() for step in self.attempt.run.steps)
+        return not (session.has_timeout or any("statement_timeout" in text for text in commands))
 
     async def _fence_once(self, session: Session | None) -> None:
         pending = {

@@ -22,7 +22,7 @@ _ABOUT = b"""
 SELECT pid, extract(epoch FROM backend_start),
        (SELECT extnamespace::pg_catalog.regnamespace FROM pg_catalog.pg_extension
         WHERE extname = 'dblink'),
-       pg_catalog.current_setting('role')
+       pg_catalog.current_setting('role'), pg_catalog.current_setting('statement_timeout')
 FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
 """
 # DISCARD ALL leaves these open, and the unnamed one shows in no list.
@@ -56,9 +56,10 @@ class SqlError(StepError):
             sqlstate=field(result, DiagnosticField.SQLSTATE),
         )
         self.index = index  # of the statement, among those sent together
-        self.refused_in_block = field(
-            result, DiagnosticField.SOURCE_FUNCTION
-        ) == "PreventInTransactionBlock" and not result.error_field(DiagnosticField.CONTEXT)
+        source = field(result, DiagnosticField.SOURCE_FUNCTION)
+        is_top_level = not result.error_field(DiagnosticField.CONTEXT)
+        self.refused_in_block = source == "PreventInTransactionBlock" and is_top_level
+        self.is_interrupt = source == "ProcessInterrupts" and self.sqlstate == "57014"
 
 
 class SessionLost(Exception):
@@ -80,6 +81,7 @@ class Session:
         self.opened_at = self.used_at = time.monotonic()
         self.is_clean = True
         self.is_spent = False  # it may hold state that a reset does not reach
+        self.has_timeout = False  # its settings give it a statement_timeout
         self.notices = ""
         self.resets: list[Statement] = [b"DISCARD ALL"]
         self._conninfo = conninfo
@@ -92,11 +94,12 @@ class Session:
         connection = await psycopg.AsyncConnection.connect(conninfo, autocommit=True)
         session = cls(Wire(connection), conninfo, role)
         try:
-            pid, started, dblink, taken = await session._about()
+            pid, started, dblink, taken, timeout = await session._about()
             if taken != "none":  # by ALTER ROLE ... SET role, which may hide its own backend
-                _, started, _, _ = await session._about(set_role(None))
+                _, started, *_ = await session._about(set_role(None))
                 session.role = role or taken
             session.pid, session.backend_start = int(pid), started
+            session.has_timeout = timeout != "0"
             if dblink:
                 session.resets.append(b"DO " + literal(_CLOSE_DBLINK.format(dblink)))
             if session.role:
