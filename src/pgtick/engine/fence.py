@@ -12,12 +12,16 @@ logger = logging.getLogger(__name__)
 
 _Waiting = dict[int, tuple[Json, asyncio.Future[bool]]]
 _TRIES = 3
+_LINGER_SECONDS = 0.003
 _MOST_PROVEN = 10_000
 
 
 class Fence:
     def __init__(self, link: Link) -> None:
+        self.batch = 1
+        """How many marks are worth waiting a moment for. A write costs as much as six marks."""
         self._link = link
+        self._linger: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._waiting: _Waiting = {}
         self._durable = False
@@ -32,7 +36,10 @@ class Fence:
         future: asyncio.Future[bool] = self._loop.create_future()
         self._waiting[mark["id"]] = (mark, future)
         self._durable |= durable
-        self._work.set()
+        if len(self._waiting) >= self.batch:
+            self._work.set()
+        elif self._linger is None:
+            self._linger = self._loop.call_later(_LINGER_SECONDS, self._work.set)
         return future
 
     async def serve(self) -> None:
@@ -41,6 +48,9 @@ class Fence:
             await self._work.wait()
             control = self._link.current or await self._link.control()
             self._work.clear()
+            if self._linger:
+                self._linger.cancel()
+                self._linger = None
             batch, self._waiting = self._waiting, {}
             durable, self._durable = self._durable, False
             marks = [mark for mark, future in batch.values() if not future.done()]

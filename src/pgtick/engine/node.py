@@ -1,6 +1,7 @@
 """A node's life: connecting, joining, serving, and stopping in order."""
 
 import asyncio
+import gc
 import importlib.metadata
 import logging
 import os
@@ -50,6 +51,9 @@ def run_node(settings: NodeSettings, extra_tasks: ExtraTasks | None = None) -> i
     async def main() -> int:
         return await Node(settings).run(extra_tasks)
 
+    # A burst makes short-lived objects by the thousand, and each collection would walk the modules.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return uvloop.run(main())
 
 

@@ -154,6 +154,8 @@ class Workers:
 
     def _begin(self, run: Run) -> Attempt:
         self.waiting -= 1
+        # With runs in stock, the node is short of time and not of things to do meanwhile.
+        self._node.fence.batch = min(self.running // 2, self.waiting)
         attempt = Attempt(run, self._node)
         self._attempts[attempt] = time.monotonic()
         return attempt
