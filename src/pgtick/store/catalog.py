@@ -125,7 +125,7 @@ def spellings(connection: Connection, option: Option, texts: Sequence[str]) -> l
 
 
 def expect_growth(connection: Connection) -> None:
-    """Triggers keep plans made while the tables were small, and would scan them for every job."""
+    """Foreign keys and prepared statements would keep plans made while the tables were small."""
     connection.execute(
         "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off;"
         "SET LOCAL enable_mergejoin = off; SET LOCAL jit = off"
@@ -151,14 +151,26 @@ def save(connection: Connection, jobs: Sequence[Definition]) -> list[int]:
     _write(connection, f"{_UPDATE} WHERE old.id = new.id", "_my_job", old)
     _write(connection, _INSERT, "_my_job", new)
 
-    replaced = [job["id"] for job in old if "steps" in job]
-    connection.execute("DELETE FROM pgtick._my_step WHERE job_id = ANY (%s::bigint[])", [replaced])
     steps = [step | {"job_id": job["id"]} for job in numbered for step in job.get("steps", ())]
+    _replace_steps(connection, [job["id"] for job in old if "steps" in job], steps)
+    return [job["id"] for job in numbered]
+
+
+def _replace_steps(connection: Connection, jobs: list[int], steps: list[Definition]) -> None:
+    """Steps that stay are updated in place. Removing them would rewrite their jobs, twice."""
+    query = "SELECT id FROM pgtick._my_step WHERE job_id = ANY (%s::bigint[])"
+    stored = {step_id for (step_id,) in connection.execute(query, [jobs])}
     steps = _with_ids(connection, "step", steps)
-    _write(connection, _INSERT, "_my_step", steps)
+    kept = [step for step in steps if step["id"] in stored]
+    gone = list(stored - {step["id"] for step in kept})
+    connection.execute("DELETE FROM pgtick._my_step WHERE id = ANY (%s::bigint[])", [gone])
+    connection.execute(
+        "DELETE FROM pgtick._my_parameter WHERE step_id = ANY (%s::bigint[])", [list(stored)]
+    )
+    _write(connection, f"{_UPDATE} WHERE old.id = new.id", "_my_step", kept)
+    _write(connection, _INSERT, "_my_step", [step for step in steps if step["id"] not in stored])
     more = [row | {"step_id": s["id"]} for s in steps for row in s["more_parameters"] or ()]
     _write(connection, _INSERT, "_my_parameter", more)
-    return [job["id"] for job in numbered]
 
 
 def _with_ids(connection: Connection, kind: str, rows: Sequence[Definition]) -> list[Definition]:

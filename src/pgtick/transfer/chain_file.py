@@ -9,7 +9,7 @@ import psycopg
 
 from pgtick.schedule.grammar import ScheduleError, parse
 from pgtick.schedule.options import MAX_STEPS
-from pgtick.store import chains
+from pgtick.store import catalog, chains
 from pgtick.store.catalog import to_json
 from pgtick.store.connect import explain_error
 from pgtick.store.schema import Connection
@@ -92,6 +92,7 @@ def read(path: Path, warn: Warn) -> list[Chain]:
 def save(connection: Connection, found: list[Chain], *, replace: bool) -> None:
     """Save all of the chains, or none."""
     with connection.transaction():
+        catalog.expect_growth(connection)
         for chain in found:
             try:
                 saved = chains.save(connection, chain.columns, chain.tasks, replace=replace)

@@ -17,7 +17,7 @@ from pgtick.transfer.job_files.reading import Wanted
 def _as_exported(step: Definition) -> str:
     more = [item["value"] for item in step["more_parameters"] or []]
     parameters = [redact_parameter(value) for value in (step["parameters"], *more)]
-    connection = redact_connection(step["connection"] or "")
+    connection = redact_connection(step["connection"]) if step["connection"] else ""
     return to_json([step["name"], step["command"], connection, parameters])
 
 
