@@ -5,6 +5,7 @@ import pytest
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'pgtick'::regnamespace"""
+SCANS = ROWS_READ.replace("tuples_returned", "numscans")
 EACH = "FROM generate_series(%(first)s::integer, %(last)s::integer) AS n"
 WRITES = {
     "cron": f"SELECT cron.schedule('j' || n, '@daily', 'SELECT 1') {EACH}",
@@ -16,11 +17,11 @@ WRITES = {
 }
 
 
-def rows_read(connection, query, parameters=None):
+def measure(connection, counter, query, parameters=None):
     with connection.transaction():
-        [(before,)] = connection.execute(ROWS_READ)
+        [(before,)] = connection.execute(counter)
         connection.execute(query, parameters)
-        [(after,)] = connection.execute(ROWS_READ)
+        [(after,)] = connection.execute(counter)
     return after - before
 
 
@@ -32,7 +33,7 @@ def test_a_bulk_write_does_not_keep_plans_made_for_empty_tables(pg, write):
     pg.sql("ANALYZE")
     for n in range(1, 9):
         connection.execute(WRITES[write], {"first": n, "last": n})
-    assert rows_read(connection, WRITES[write], {"first": 9, "last": 508}) < 500 * 60
+    assert measure(connection, ROWS_READ, WRITES[write], {"first": 9, "last": 508}) < 500 * 60
 
 
 @pytest.fixture
@@ -57,7 +58,23 @@ def test_the_latest_runs_are_found_without_reading_the_others(busy):
             "SELECT pgtick._newest_runs(pgtick._caller(), NULL, NULL, NULL, 20)",
             "SELECT pgtick._newest_runs(pgtick._caller(), 2, NULL, NULL, 20)",
         ):
-            assert rows_read(connection, query) < 1000, query
+            assert measure(connection, ROWS_READ, query) < 1000, query
+
+
+@pytest.mark.parametrize("view", ["pgtick.run ORDER BY started_at"])
+def test_the_last_rows_of_a_view_of_runs_come_from_an_index(busy, view):
+    owner, _ = busy
+    assert measure(owner, ROWS_READ, f"SELECT * FROM {view} DESC LIMIT 20") < 1000
+
+
+def test_the_status_of_a_job_and_its_last_change_cost_no_look_at_others(pg):
+    pg.sql(WRITES["timetable"], {"first": 1, "last": 300})
+    connection = pg.connect(autocommit=True)
+    for query in (
+        "SELECT * FROM pgtick.change ORDER BY id DESC LIMIT 1",
+        "SELECT * FROM pgtick.job_status JOIN pgtick.job j USING (id) WHERE j.name = 'j7'",
+    ):
+        assert measure(connection, SCANS, query) < 100, query
 
 
 def test_runs_are_deleted_in_one_statement_and_only_ones_own(pg, busy):
@@ -68,3 +85,16 @@ def test_runs_are_deleted_in_one_statement_and_only_ones_own(pg, busy):
     [([plan],)] = owner.execute("EXPLAIN (ANALYZE, FORMAT JSON) DELETE FROM pgtick.run")
     assert plan["Plan"]["Relation Name"] == "_history"
     assert pg.one("SELECT count(*) FROM pgtick.run") == 0
+
+
+def test_a_call_counts_its_work_on_a_table_made_since_the_last_call(pg):
+    function = "CREATE OR REPLACE FUNCTION f() RETURNS batchjobstate LANGUAGE sql AS $$ {} $$"
+    again = "SELECT 'AGAIN'::batchjobstate"
+    pg.sql(f"""
+        {function.format(again)};
+        SELECT cron.Register('f()');
+        SELECT cron._call(1);
+        CREATE TABLE t (n integer);
+        {function.format(f"INSERT INTO t VALUES (1); {again}")};
+        SELECT cron._call(1), cron._call(1)""")
+    assert pg.sql("SELECT n_tup_ins FROM cron.vLog") == [(0,), (1,), (1,)]

@@ -142,7 +142,8 @@ SELECT id, job_id, owner, changed_at, changed_by, before, (
     WHERE pgtick._is_admin() OR next.owner = c.owner
 ) AS after
 FROM pgtick._change c
-WHERE pgtick._is_admin() OR owner = (SELECT pgtick._caller());
+WHERE pgtick._is_admin() OR owner = (SELECT pgtick._caller())
+ORDER BY id DESC;  -- see pgtick.run
 GRANT SELECT ON pgtick._my_change TO PUBLIC;
 
 -- Only the options, and nothing from the places where a password can stand.

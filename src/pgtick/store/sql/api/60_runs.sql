@@ -57,8 +57,10 @@ SELECT id, job_id, job_name, scheduled_at, started_at, NULL,
        (progress ->> 'calls')::bigint, (progress ->> 'rows')::bigint, NULL, NULL, backfill_id
 FROM pgtick._flight f;
 
+-- A query's own ORDER BY and LIMIT reach no index through a barrier, but they can use the view's.
 CREATE OR REPLACE VIEW pgtick.run WITH (security_barrier) AS
-SELECT * FROM pgtick._any_run WHERE (SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller());
+SELECT * FROM pgtick._any_run WHERE (SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller())
+ORDER BY started_at DESC;
 
 -- The view's own filter chooses the rows. Runs that have not ended stay. A rule, unlike a
 -- trigger, deletes them all in one statement.
@@ -113,7 +115,8 @@ FROM pgtick._job j, LATERAL (
 ) AS recent;
 
 -- Each figure is a subquery of its own, so that a query pays only for the columns that it reads.
-CREATE OR REPLACE VIEW pgtick.job_status WITH (security_barrier) AS
+-- The barrier is in _my_job, below them: a join then pays only for the rows that it keeps.
+CREATE OR REPLACE VIEW pgtick.job_status AS
 SELECT j.id, j.name, j.owner, j.database, j.schedule, j.timezone, j.active,
        (SELECT next_at + delay FROM pgtick._plan WHERE job_id = j.id AND since = j.since)
            AS next_run_at,
@@ -139,7 +142,7 @@ SELECT j.id, j.name, j.owner, j.database, j.schedule, j.timezone, j.active,
                + interval '50 milliseconds'
         FROM pgtick._duration WHERE job_id = j.id) AS getting_slower,
        pgtick._obstacle(j.lane::jsonb) AS obstacle
-FROM pgtick._job j
+FROM pgtick._my_job j
 LEFT JOIN LATERAL (
     -- What an earlier owner's run said is that owner's to see.
     (SELECT id, status, started_at, finished_at,
@@ -150,8 +153,7 @@ LEFT JOIN LATERAL (
     UNION ALL
     SELECT NULL, status, started_at, finished_at, message FROM pgtick._summary WHERE job_id = j.id
     ORDER BY finished_at DESC, id LIMIT 1
-) AS last ON true
-WHERE (SELECT pgtick._is_admin()) OR j.owner = (SELECT pgtick._caller());
+) AS last ON true;
 
 -- Ids of the newest runs that match, for paging: an ORDER BY with LIMIT does not reach an index
 -- through a security barrier. The viewer is any role that the session could become anyway.

@@ -2,6 +2,30 @@
 {%- set log_rows = 10000 %}
 {%- set error_rows = 1000 %}
 
+-- The database's own tables and indexes. Listing them costs more than a short call, so a session
+-- keeps the lists for a second, or until there is a relation with a higher oid.
+CREATE OR REPLACE FUNCTION cron._relations(OUT tables oid[], OUT indexes oid[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    mark text := pg_catalog.concat(
+        pg_catalog.date_trunc('second', pg_catalog.clock_timestamp()), pg_catalog.max(oid)
+    ) FROM pg_catalog.pg_class;
+BEGIN
+    IF mark = pg_catalog.current_setting('pgtick.listed', true) THEN
+        tables := pg_catalog.current_setting('pgtick.tables');
+        indexes := pg_catalog.current_setting('pgtick.indexes');
+        RETURN;
+    END IF;
+    SELECT coalesce(pg_catalog.array_agg(oid) FILTER (WHERE relkind <> 'i'), '{}'),
+           coalesce(pg_catalog.array_agg(oid) FILTER (WHERE relkind = 'i'), '{}')
+    INTO tables, indexes FROM pg_catalog.pg_class
+    WHERE oid >= 16384 AND relkind IN ('r', 'm', 'i')  -- lower ones are the system's
+      AND relnamespace NOT IN ('pgtick'::regnamespace, 'pg_toast'::regnamespace);
+    PERFORM pg_catalog.set_config('pgtick.listed', mark, false),
+            pg_catalog.set_config('pgtick.tables', tables::text, false),
+            pg_catalog.set_config('pgtick.indexes', indexes::text, false);
+END $$;
+
 -- The counters of cron.Log, in its order, summed over these tables and indexes. They include
 -- earlier transactions of the session, so only a difference of two readings means anything.
 CREATE OR REPLACE FUNCTION cron._counts(tables oid[], indexes oid[]) RETURNS bigint[]
@@ -74,11 +98,13 @@ GRANT SELECT ON pgtick._my_cronjob_call TO PUBLIC;
 CREATE OR REPLACE FUNCTION cron._call(process integer) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     job record;
-    tables oid[];
-    indexes oid[];
+    relations record;
     before bigint[];
+    after bigint[];
     started timestamptz;
+    finished timestamptz;
     result text;
+    ignored text;
 BEGIN
     FOR look IN 1 .. 2 LOOP  -- again after waiting for its turn
         SELECT * INTO job FROM pgtick._my_cronjob_call WHERE id = process;
@@ -97,20 +123,20 @@ BEGIN
         END IF;
     END IF;
     IF job.logtableaccess THEN
-        SELECT coalesce(pg_catalog.array_agg(oid) FILTER (WHERE relkind <> 'i'), '{}'),
-               coalesce(pg_catalog.array_agg(oid) FILTER (WHERE relkind = 'i'), '{}')
-        INTO tables, indexes FROM pg_catalog.pg_class
-        WHERE oid >= 16384 AND relkind IN ('r', 'm', 'i')  -- lower ones are the system's
-          AND relnamespace NOT IN ('pgtick'::regnamespace, 'pg_toast'::regnamespace);
-        before := cron._counts(tables, indexes);
+        relations := cron._relations();
+        before := cron._counts(relations.tables, relations.indexes);
     END IF;
     started := pg_catalog.clock_timestamp();
     EXECUTE job.statement INTO result USING process;
     IF (result IN ('AGAIN', 'DONE')) IS NOT TRUE THEN
         RAISE 'function % returned %, not AGAIN or DONE', job.function, coalesce(result, 'NULL');
     END IF;
-    PERFORM cron._record(process, result = 'DONE', started, pg_catalog.clock_timestamp(), before,
-                         CASE WHEN job.logtableaccess THEN cron._counts(tables, indexes) END);
+    finished := pg_catalog.clock_timestamp();
+    IF job.logtableaccess THEN
+        after := cron._counts(relations.tables, relations.indexes);
+    END IF;
+    -- An assignment is cheaper than PERFORM.
+    ignored := cron._record(process, result = 'DONE', started, finished, before, after);
     RETURN result;
 END $$;
 

@@ -109,9 +109,10 @@ CREATE OR REPLACE FUNCTION cron.schedule(_function regprocedure, _processid inte
 RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgtick.wake(job_id) FROM (
-        SELECT p.job_id FROM pgtick._my_cronjob_process p JOIN cron.processes s ON s.processid = p.id
+        SELECT p.job_id FROM pgtick._my_cronjob_process p
         WHERE p.function = cron._signature(_function) AND p.id = coalesce(_processid, p.id)
-        ORDER BY s.runattime DESC NULLS LAST LIMIT 1  -- the one with most of its pause left
+        -- The one with most of its pause left.
+        ORDER BY (SELECT runattime FROM cron.processes WHERE processid = p.id) DESC NULLS LAST LIMIT 1
     ) AS chosen;
     IF NOT FOUND THEN
         RAISE WARNING 'function % has no such process to wake', _function;
