@@ -1,36 +1,33 @@
 """Takes a run through its steps, from wherever an earlier attempt left off."""
 
 import asyncio
-import json
 import random
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from typing import Any
 
+from pgtick.engine import inputs
 from pgtick.engine.attempt import Attempt, Transaction
 from pgtick.engine.execution import (
     Execution,
     RefusedInBlock,
-    decode,
     has_effects,
     login_for,
-    self_deadlock_guard,
 )
+from pgtick.engine.progress import allow_again, state_of, with_done
 from pgtick.engine.run import Failure, Json, Later, Step
+from pgtick.engine.self_deadlock import self_deadlock_guard
 from pgtick.schedule.policies import retry_delay
 from pgtick.steps import classify, sql
 from pgtick.steps.classify import Command
-from pgtick.steps.context import StepError, StepResult
+from pgtick.steps.context import StepResult
 from pgtick.steps.session import Session, SessionLost, SqlError
-from pgtick.store.control import STEP_PARAMETERS
 
 Conclusion = Callable[[Json, Execution | None], Json]
 """Gives the progress once every step is done, from the progress so far and the last execution."""
 
 _LONGEST_STEP_DELAY = timedelta(hours=1)
 _NO_COMMAND = Command(())
-_NO_PARAMETERS: list[str | None] = [None]
 
 
 def back_off(failures: int, base: float, cap: timedelta) -> float:
@@ -100,13 +97,13 @@ class Chain:
                 )
         else:
             self.last = None
-            if self._passes_rows(index):
-                self._forget_rows(step)
+            if inputs.passes_rows(attempt, self.steps, index):
+                inputs.forget_rows(attempt, step)
             attempt.progress = attempt.progress | {"ignored": ignored}
-            if attempt.transaction and not _state(attempt.progress, step):
+            if attempt.transaction and not state_of(attempt.progress, step):
                 attempt.transaction.done[step.key] = True
             else:
-                attempt.progress = _with_done(attempt.progress, {step.key: True})
+                attempt.progress = with_done(attempt.progress, {step.key: True})
         if step.checkpoint and attempt.transaction and index + 1 < len(self.steps):
             await self._commit_shared(is_last=False)
 
@@ -119,10 +116,12 @@ class Chain:
     async def _try(self, index: int, step: Step) -> None:
         attempt = self.attempt
         text = step.command
-        parameters = _NO_PARAMETERS if step.id is None else await self._parameters(index, step)
-        keeps_rows = self._passes_rows(index)
-        if keeps_rows and not _state(attempt.progress, step):
-            self._forget_rows(step)
+        parameters = inputs.NO_PARAMETERS
+        if step.id is not None:
+            parameters = await inputs.parameters(attempt, self.steps, index)
+        keeps_rows = inputs.passes_rows(attempt, self.steps, index)
+        if keeps_rows and not state_of(attempt.progress, step):
+            inputs.forget_rows(attempt, step)
         mode, command = "host", _NO_COMMAND
         if step.kind == "sql":
             if len(text) > classify.LONG:
@@ -194,7 +193,7 @@ class Chain:
         transaction.done[step.key] = True
         if not transaction.xid:  # no rows came from the step before
             attempt.transaction = None
-            attempt.progress = _with_done(attempt.progress, transaction.done)
+            attempt.progress = with_done(attempt.progress, transaction.done)
 
     async def _one_by_one(
         self,
@@ -207,7 +206,7 @@ class Chain:
     ) -> None:
         """Each execution stands by itself, so the progress says which are still to do."""
         attempt = self.attempt
-        state = _state(attempt.progress, step) or {"next": 0, "again": [], "failed": []}
+        state = state_of(attempt.progress, step) or {"next": 0, "again": [], "failed": []}
         if state is True:  # its timeout came as it finished
             return
         numbers = [n for n in state["again"] if n < len(parameters)]
@@ -226,7 +225,7 @@ class Chain:
             except Failure as error:
                 failure = failure or error
                 state = state | {"failed": [*state["failed"], number], "error": failure.message}
-                attempt.progress = _with_done(attempt.progress, {step.key: state})
+                attempt.progress = with_done(attempt.progress, {step.key: state})
                 if self.on_record:
                     attempt.records.append(execution.record(error))
                 # As in pg_timetable, only a built-in stops at its first failure.
@@ -236,7 +235,7 @@ class Chain:
             if mode == "host" and not has_effects(step) and attempt.transaction and is_whole:
                 attempt.transaction.done |= done
             else:
-                attempt.progress = _with_done(attempt.progress, done)
+                attempt.progress = with_done(attempt.progress, done)
                 if not is_last and (mode != "host" or has_effects(step)):
                     await attempt.fence(None)
         if state["failed"]:
@@ -244,7 +243,7 @@ class Chain:
         if not numbers and attempt.transaction:  # after a rollback there may be rows for it
             attempt.transaction.done[step.key] = True
         elif not numbers:
-            attempt.progress = _with_done(attempt.progress, {step.key: True})
+            attempt.progress = with_done(attempt.progress, {step.key: True})
 
     async def _apart(
         self,
@@ -258,7 +257,7 @@ class Chain:
         """One execution outside the shared transaction. True if it committed one of its own."""
         attempt, step = self.attempt, execution.step
         if mode == "host":
-            result = await execution.on_host(self._previous(index))
+            result = await execution.on_host(inputs.previous(attempt, self.steps, index))
             self._finished(execution, attempt.records, result)
             return False
         if mode == "remote":
@@ -310,7 +309,7 @@ class Chain:
         if is_last:
             progress = self.conclude(attempt.progress, self.last)
         else:
-            progress = _with_done(attempt.progress, transaction.done)
+            progress = with_done(attempt.progress, transaction.done)
         try:
             await attempt.commit(transaction, progress, reset="end" in progress)
         except SqlError as error:
@@ -329,80 +328,7 @@ class Chain:
         if self.on_record:
             records.append(execution.record())
         if execution.keeps_rows:
-            source = result or execution.result
-            assert source is not None
-            self.attempt.carry = self.attempt.carry | {
-                execution.step.key: [execution.output or "", source.columns or [], source.rows]
-            }
-            self.attempt.carry_is_new = True
-
-    def _passes_rows(self, index: int) -> bool:
-        """A step that is partly done counts its rows by position, so it keeps those that it had."""
-        if index + 1 == len(self.steps) or not _wants_rows(taker := self.steps[index + 1]):
-            return False
-        state = _state(self.attempt.progress, taker)
-        return not state or (
-            state is not True and state["next"] == len(state["again"] + state["failed"])
-        )
-
-    def _forget_rows(self, step: Step) -> None:
-        attempt = self.attempt
-        if step.key in attempt.carry:
-            attempt.carry = {key: rows for key, rows in attempt.carry.items() if key != step.key}
-            attempt.carry_is_new = True
-
-    def _previous(self, index: int) -> StepResult | None:
-        if not index or not (kept := self.attempt.carry.get(self.steps[index - 1].key)):
-            return None
-        return StepResult(kept[0], columns=kept[1], rows=kept[2])
-
-    async def _parameters(self, index: int, step: Step) -> list[str | None]:
-        attempt = self.attempt
-        if step.use_previous and step.command != "SendMail":
-            previous = self._previous(index)
-            rows = previous.rows if previous else []
-            return [row[0] if step.kind == "builtin" else json.dumps(row) for row in rows]
-        parameters = step.parameters
-        if index and (step.kind != "sql" or "$1" in step.command):
-            # An earlier step may have written them, perhaps in the transaction that is open.
-            fresh = None
-            transaction = attempt.transaction
-            if transaction and attempt.run.login.database == attempt.node.link.site.database:
-                reply = await transaction.session.ask((STEP_PARAMETERS, [b"%d" % (step.id or 0)]))
-                fresh = json.loads(reply.value() or "null")
-            if fresh is None:
-                fresh = await attempt.node.link.ask(lambda c: c.step_parameters(step.id or 0))
-            parameters = parameters if fresh is None else fresh
-        return [*parameters] if parameters else _NO_PARAMETERS
-
-
-def allow_again(progress: Json) -> None:
-    """Before a retry: executions that failed are due again, and those that succeeded are not."""
-    for key, state in progress.get("done", {}).items():
-        if state is not True:
-            again = state["again"] + state["failed"]
-            progress["done"][key] = state | {"again": sorted(again), "failed": []}
-
-
-def _state(progress: Json, step: Step) -> Any:
-    """True if the step is done, else how far its separate executions have got, if anywhere."""
-    return progress.get("done", {}).get(step.key)
-
-
-def _with_done(progress: Json, done: Json) -> Json:
-    return progress | {"done": progress.get("done", {}) | done}
-
-
-def _wants_rows(step: Step) -> bool:
-    if step.use_previous or step.kind != "builtin":
-        return step.use_previous
-    from pgtick.steps.builtins import uses_previous
-
-    try:
-        # With none yet, an earlier step may be about to write them.
-        return any(uses_previous(step.command, decode(p)) for p in step.parameters or ())
-    except StepError:
-        return False
+            inputs.keep_rows(execution, result)
 
 
 async def _undo_step(transaction: Transaction) -> bool:

@@ -1,10 +1,7 @@
 """One execution of a step: in a transaction, or at most once."""
 
-import asyncio
 import json
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +16,6 @@ from pgtick.steps.context import StepContext, StepError, StepResult
 from pgtick.steps.result import Result
 from pgtick.steps.session import Session, SessionLost, SqlError, set_role
 from pgtick.store import site
-from pgtick.store.control import ControlError, ControlLost
 
 _RECORDED_CHARACTERS = 8192
 _WATCH = "client_connection_check_interval"
@@ -282,33 +278,6 @@ async def login_for(attempt: Attempt, step: Step) -> Login:
         return login
     question: Callable[[Any], Awaitable[Any]] = lambda c: c.login(login.oid, step.database)  # noqa: E731
     return Login(*await attempt.node.link.ask(question))
-
-
-@asynccontextmanager
-async def self_deadlock_guard(attempt: Attempt, transaction: Transaction) -> AsyncIterator[None]:
-    """Ends a step that waits for its own job's open transaction, which the server cannot see."""
-
-    async def watch() -> None:
-        while True:
-            await asyncio.sleep(1)
-            names = [run_tag(attempt), *(session.name for session in attempt.sessions)]
-            pattern = f"^({'|'.join(map(re.escape, names))})$"
-            with suppress(ControlLost, ControlError):
-                pid = transaction.session.pid
-                if await attempt.node.link.ask(lambda c: c.blocks(pid, pattern)):  # noqa: B023
-                    attempt.interrupt(Failure(_SELF_DEADLOCK, sqlstate="55P03"))
-
-    watcher = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        watcher.cancel()
-
-
-_SELF_DEADLOCK = (
-    "it waited for a lock that an earlier step of this job still holds: "
-    "make that step a checkpoint, so that it commits first"
-)
 
 
 def _shown(parameter: str) -> str:

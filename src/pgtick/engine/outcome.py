@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 
 from pgtick.engine import recovery
 from pgtick.engine.attempt import Attempt, FenceRefused
-from pgtick.engine.chain import Chain, Conclusion, allow_again, back_off
+from pgtick.engine.chain import Chain, Conclusion, back_off
 from pgtick.engine.execution import Execution
 from pgtick.engine.logins import Refusal
 from pgtick.engine.loops import Loop
 from pgtick.engine.peers import GONE_SECONDS
+from pgtick.engine.progress import allow_again
 from pgtick.engine.run import CutShort, Failure, Json, Later, Step
 from pgtick.steps.context import StepError
 from pgtick.steps.session import SessionLost
