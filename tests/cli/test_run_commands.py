@@ -108,3 +108,18 @@ def test_confirm_copy(pg):
     assert "restored copy" in pg.cli("nodes").stderr
     pg.cli("confirm-copy", input="y\n")
     pg.wait("SELECT NOT unconfirmed_copy FROM pgtick.health")
+
+
+def test_retry_keeps_a_runs_due_time(pg):
+    pg.sql("SELECT pgtick.schedule('a', '0 3 1 1 *', 'SELECT 1 / 0')")
+    queued = pg.one("SELECT pgtick.run_now('a', delay => '1 day')")
+    assert "has not ended" in pg.cli("retry", queued, check=False).stderr
+    pg.node()
+    pg.cli("cancel", queued)
+    pg.cli("backfill", "a", "--from", "2024-01-01", "--to", "2024-01-02", check=False)
+    [failed] = pg.cli("runs", "--status", "failed", "--json").json
+    pg.cli("edit", "a", "--command", "SELECT 1")
+    assert pg.cli("retry", failed["id"], "--wait").stdout == "1 run: 1 succeeded, 0 did not.\n"
+    [again] = pg.cli("runs", "--status", "succeeded", "--json").json
+    assert again["scheduled_at"] == failed["scheduled_at"]
+    assert pg.cli("retry", queued, "--wait", "--json").json["origin"] == "manual"

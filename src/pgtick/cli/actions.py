@@ -1,4 +1,4 @@
-"""`pgtick run-now`, `cancel` and `backfill`."""
+"""`pgtick run-now`, `retry`, `cancel` and `backfill`."""
 
 import time
 from collections.abc import Iterator
@@ -15,23 +15,38 @@ from pgtick.store import jobs, runs
 from pgtick.store.query import Row
 from pgtick.store.schema import Connection
 
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Show the result, and exit with 1 unless it succeeds")
+]
 
-def run_now(
-    job: Job,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Show the result, and exit with 1 unless it succeeds")
-    ] = False,
+
+def run_now(job: Job, wait: Wait = False, dsn: Dsn = None, json: Json = False) -> None:
+    """Run a job now, even if it is paused. Its schedule is left alone."""
+    with open_database(dsn) as connection:
+        _follow_run(connection, runs.run_now(connection, jobs.find(connection, job)), wait, json)
+
+
+def retry(
+    run: Annotated[int, typer.Argument(metavar="RUN", help="A run's id")],
+    wait: Wait = False,
     dsn: Dsn = None,
     json: Json = False,
 ) -> None:
-    """Run a job now, even if it is paused. Its schedule is left alone."""
+    """Run a job again for the due time of a run that has ended."""
     with open_database(dsn) as connection:
-        run_id = runs.run_now(connection, jobs.find(connection, job))
-        if not wait:
-            print_json(runs.read(connection, run_id)) if json else say(f"Queued run {run_id}.")
-            warn_of_standstill(connection)
-            return
-        run = _wait_for_loops(connection, run_id)
+        made = runs.retry(connection, run)
+        if "run_id" in made:
+            _follow_run(connection, made["run_id"], wait, json)
+        else:
+            _follow_backfill(connection, made["backfill_id"], wait, json)
+
+
+def _follow_run(connection: Connection, run_id: int, wait: bool, json: bool) -> None:
+    if not wait:
+        print_json(runs.read(connection, run_id)) if json else say(f"Queued run {run_id}.")
+        warn_of_standstill(connection)
+        return
+    run = _wait_for_loops(connection, run_id)
     print_json(run) if json else print_run(run)
     if run["status"] != "succeeded":
         raise typer.Exit(1)
@@ -114,16 +129,21 @@ def backfill(
     with open_database(dsn) as connection:
         job_id = jobs.find(connection, job)
         backfill_id = runs.backfill(connection, job_id, start, end, rerun=rerun)
-        warn_of_standstill(connection)
-        state = runs.backfill_status(connection, backfill_id)
-        if wait:
-            state = _wait_for_backfill(connection, state)
+        _follow_backfill(connection, backfill_id, wait, json)
+
+
+def _follow_backfill(connection: Connection, backfill_id: int, wait: bool, json: bool) -> None:
+    warn_of_standstill(connection)
+    state = runs.backfill_status(connection, backfill_id)
+    if wait:
+        state = _wait_for_backfill(connection, state)
     if json:
         print_json(state)
     elif not wait:
         say(f"Queued backfill {backfill_id}.")
     elif not state["error"]:
-        say(f"{state['total']} runs: {state['succeeded']} succeeded, {state['failed']} did not.")
+        total = "1 run" if state["total"] == 1 else f"{state['total']} runs"
+        say(f"{total}: {state['succeeded']} succeeded, {state['failed']} did not.")
     if state["error"]:
         raise UserError(state["error"])
     if state["failed"]:

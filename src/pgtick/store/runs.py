@@ -3,7 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Literal
 
-from pgtick.store import jobs
+from pgtick.errors import UserError
+from pgtick.store import activity, jobs
 from pgtick.store.query import Row, instant, row, rows, value
 from pgtick.store.schema import Connection
 
@@ -88,6 +89,22 @@ def backfill(
     ends = [instant(connection, given, zone) for given in (start, end)]
     query = "SELECT pgtick.backfill(%s::bigint, %s, %s, %s)"
     return int(value(connection, query, [job_id, *ends, rerun]))
+
+
+def retry(connection: Connection, run_id: int) -> Row:
+    """Run again for the same due time, as a backfill, or anew if the run had none.
+
+    Gives "backfill_id" or "run_id".
+    """
+    run = read(connection, run_id)
+    if run["status"] in UNFINISHED:
+        raise UserError(f"run {run_id} has not ended")
+    job_id = jobs.status(connection, run["job_id"])["id"]
+    first, last = run["scheduled_at"], run["last_scheduled_at"] or run["scheduled_at"]
+    if first and any(activity.timing(connection, job_id, {}).between(first, last)):
+        rerun = first == last  # of a stretch, only the times that are still owed
+        return {"backfill_id": backfill(connection, job_id, first, last, rerun=rerun)}
+    return {"run_id": run_now(connection, job_id)}
 
 
 def backfill_status(connection: Connection, backfill_id: int) -> Row:

@@ -7,7 +7,7 @@ from pgtick.console.models import Backfill, Created, Input, Run, RunDetail, RunP
 from pgtick.console.refusal import Refusal
 from pgtick.console.routes import Id, Limit, OptionalId, Search
 from pgtick.console.visit import Changing, Visiting
-from pgtick.store import activity, jobs, runs
+from pgtick.store import jobs, runs
 
 SEARCHED_AT_ONCE = 5000
 
@@ -65,16 +65,7 @@ def cancel_run(visit: Changing, id: Id) -> Created:
 @router.post("/runs/{id}/retry", status_code=201)
 def retry_run(visit: Changing, id: Id) -> Retried:
     """Again for the same due time, as a backfill. A run that had none is started anew."""
-    connection, run = visit.pgtick, visit.scheduler.run(id)
-    if run.status in runs.UNFINISHED:
-        raise Refusal(409, f"Run {id} has not ended.")
-    jobs.status(connection, run.job_id)
-    first, last = run.scheduled_at, run.last_scheduled_at or run.scheduled_at
-    timing = activity.timing(connection, run.job_id, {})
-    if first and last and any(timing.between(first, last)):
-        rerun = first == last  # of a stretch, only the times that are still owed
-        return Retried(backfill_id=runs.backfill(connection, run.job_id, first, last, rerun=rerun))
-    return Retried(run_id=runs.run_now(connection, run.job_id))
+    return Retried(**runs.retry(visit.pgtick, id))
 
 
 @router.post("/jobs/{id}/backfills", status_code=201)
