@@ -54,6 +54,13 @@ def test_add_edit_and_reset(pg):
     assert pg.cli("show", "late", "--json").json["starts_at"] == "2030-01-01T00:00:00+00:00"
 
 
+def test_likely_slips_are_saved_with_a_warning(pg):
+    warnings = pg.cli("add", "a", "0 0 31 2 *", "SELECT 1", "--alerts", "opps").stderr
+    assert "never due" in warnings and 'channel "opps"' in warnings
+    warnings = pg.cli("edit", "a", "--schedule", "0 0 29 2 *", "--reset", "alerts").stderr
+    assert "never due" not in warnings and "channel" not in warnings
+
+
 def test_mistakes_are_named_and_change_nothing(pg):
     pg.cli("add", "a", "@daily", "SELECT 1")
     before = pg.sql("TABLE pgtick.job")
@@ -68,6 +75,7 @@ def test_mistakes_are_named_and_change_nothing(pg):
         (["edit", "a", "--reset", "colour"], '"colour" is not an option'),
         (["pause", "a", "absent"], 'job "absent" does not exist'),
         (["settings", "--keep-for", "-1 day"], "keep_for must be 0 to 100 years"),
+        (["cancel", "a"], "or --job and a job's name"),
         (["cancel", "99"], "run 99 does not exist"),
     ]:
         assert cause in refusal(pg, *args)

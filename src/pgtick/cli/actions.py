@@ -83,7 +83,7 @@ def _polls() -> Iterator[None]:
 
 
 def cancel(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="RUN", help="Ids of runs")] = None,
+    given: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Ids of runs")] = None,
     job: Annotated[
         str | None, typer.Option(help="Cancel all of this job's queued and running runs")
     ] = None,
@@ -91,13 +91,14 @@ def cancel(
     json: Json = False,
 ) -> None:
     """Cancel queued or running runs. They are not retried."""
-    if bool(ids) == (job is not None):
+    if bool(given) == (job is not None) or not all(map(str.isdecimal, given or [])):
         raise UserError("give the ids of runs, or --job and a job's name")
+    ids = [int(each) for each in given or []]
     with open_database(dsn) as connection:
         with connection.transaction():
             if job is not None:
                 ids = runs.unfinished(connection, jobs.find(connection, job, or_removed=True))
-            asked = {run_id: runs.cancel(connection, run_id) for run_id in ids or []}
+            asked = {run_id: runs.cancel(connection, run_id) for run_id in ids}
         cancelled = [run_id for run_id in asked if asked[run_id]]
         if json:
             print_json(cancelled)

@@ -11,7 +11,8 @@ from pgtick.cli.nodes import warn_of_standstill
 from pgtick.cli.output import print_json, print_records, say, warn
 from pgtick.cli.wording import label, when
 from pgtick.errors import UserError
-from pgtick.store import changes, definitions, jobs, shared
+from pgtick.schedule.grammar import Cron
+from pgtick.store import activity, changes, definitions, jobs, nodes, shared
 from pgtick.store.schema import Connection
 
 _TERMINAL_ROWS = 200
@@ -118,6 +119,17 @@ def _save(dsn: str | None, job: str | None, options: dict[str, Any], json: bool)
             return
         say(f"{'Added' if job is None else 'Changed'} {label(saved)}: {when(saved, words=True)}.")
         warn_of_standstill(connection)
+        _warn_of_slips(connection, saved)
+
+
+def _warn_of_slips(connection: Connection, job: dict[str, Any]) -> None:
+    """Values that are allowed, since they may come right later, but are more often a mistake."""
+    if job["schedule"] is not None:
+        timing = activity.timing(connection, job["id"], {})
+        if isinstance(timing.parsed, Cron) and timing.next_after(timing.since) is None:
+            warn("It is never due: check its schedule, window and calendar.")
+    for channel in nodes.unknown_channels(connection, job["alerts"] or []):
+        warn(f'No node offers an alert channel "{channel}": see [channels] in its settings.')
 
 
 def pause(

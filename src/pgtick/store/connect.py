@@ -65,7 +65,7 @@ def _without_passwords(message: str, dsn: str) -> str:
 def explain_error(error: psycopg.Error) -> str:
     """The cause and the server's hint. Details are left out: they can quote a whole row."""
     if error.diag.constraint_name == "jobname_username_uniq":
-        return "its owner already has a job of that name"
+        return "its owner already has a job of that name: edit that one, or choose another name"
     if rule := re.fullmatch(r"(\w+?)_(must_\w+)", error.diag.constraint_name or ""):
         return f"{rule[1]} {rule[2].replace('_', ' ')}"
     if error.diag.message_primary:

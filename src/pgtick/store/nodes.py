@@ -19,6 +19,12 @@ def health(connection: Connection) -> Row:
     return rows(connection, "SELECT * FROM pgtick.health")[0]
 
 
+def unknown_channels(connection: Connection, names: list[str]) -> list[str]:
+    """Those of these alert channels that no node offers to the caller."""
+    known = {row["name"] for row in rows(connection, "SELECT name FROM pgtick.alert_channel")}
+    return [name for name in names if name not in known]
+
+
 def confirm_copy(connection: Connection) -> None:
     """Say that this restored or cloned database is now the real one."""
     connection.execute("SELECT pgtick.confirm_copy()")

@@ -51,8 +51,7 @@ def live_nodes(patient: Patient) -> Findings:
     else:
         yield Finding("problem", "no node is running", 'Start one with "pgtick run".')
     if health["paused"]:
-        fix = "UPDATE pgtick.setting SET paused = false"
-        yield Finding("problem", "all jobs are paused", fix)
+        yield Finding("problem", "all jobs are paused", 'Run "pgtick resume --all".')
     if health["unconfirmed_copy"]:
         message = "this database is a restored copy, so work that leaves it waits"
         yield Finding("problem", message, 'If it is now the real one, run "pgtick confirm-copy".')
@@ -88,7 +87,7 @@ def _try(patient: Patient, found: site.Site, login: Login) -> tuple[str, str | N
             if role:
                 session.execute("SELECT pg_catalog.set_config('role', %s, true)", [role])
     except Refusal as refusal:
-        return str(refusal), None
+        return f"with the settings on this host, {refusal}", None
     except psycopg.Error as error:
         reason = site.one_line(error)
         return f'"{login.owner}" cannot log in from this host: {reason}', advice(login, reason)
