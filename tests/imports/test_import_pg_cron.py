@@ -164,7 +164,7 @@ def test_an_ordinary_role_moves_its_own_jobs_from_another_database(server, new_s
     target = source.new_database().install()
     target.node()
     command = ("import", "pg_cron", "--from", "app", "--yes")
-    assert "alter_job" in target.cli(*command, check=False).stderr
+    assert "EXECUTE on cron.alter_job" in target.cli(*command, check=False).stderr
     assert target.sql(JOBS) == []
 
     source.admin.sql(f"GRANT EXECUTE ON FUNCTION cron.alter_job TO {source.owner}")

@@ -66,7 +66,7 @@ def _refuse(problems: list[str]) -> None:
         raise UserError(
             "nothing was changed, since no live node could run these jobs: "
             + "\n".join(problems)
-            + '\nStart one that can with "pgtick run", or only copy the jobs, paused.'
+            + '\nStart one that can with "pgtick run", or leave those jobs out with --except.'
         )
 
 

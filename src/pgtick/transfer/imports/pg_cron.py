@@ -9,6 +9,8 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from psycopg.errors import InsufficientPrivilege
+
 from pgtick.errors import UserError
 from pgtick.schedule.grammar import Cron, Schedule, ScheduleError, parse
 from pgtick.schedule.timing import Timing
@@ -148,7 +150,13 @@ class PgCron(DatabaseSource):
                 FROM {chosen} WHERE j.jobid = chosen.jobid"""
         else:
             query = f"SELECT cron.alter_job(jobid, {schedule}, active := {active}) FROM {chosen}"
-        self.connection.execute(query, [ids])
+        try:
+            self.connection.execute(query, [ids])
+        except InsufficientPrivilege as error:
+            raise UserError(
+                f"cannot switch pg_cron's jobs off ({error.diag.message_primary})\n"
+                "Grant this role EXECUTE on cron.alter_job, or name another role in --from."
+            ) from None
 
     def busy(self, ids: Collection[int]) -> set[int]:
         busy, some_started = self._busy_by_history(ids)
