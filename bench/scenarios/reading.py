@@ -49,7 +49,7 @@ _VIEWS = (
     "/changes",
     "/setup",
 )
-_LISTS = ("", "?show=failed", "?show=paused", "?q=idle+77", "?page={last_page}")
+_LISTS = ("", "?state=failed", "?state=paused", "?q=idle+77", "?page={last_page}")
 _PAGES = (*(f"/{query}" for query in _LISTS), *_VIEWS, "/jobs/new", "/jobs/1/edit", "/query")
 _ROUTES = (
     *(f"/jobs{query}" for query in _LISTS),

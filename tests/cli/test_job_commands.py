@@ -156,7 +156,7 @@ def test_commands_leave_no_setting_behind_in_a_pooler(pg, new_pgbouncer):
     assert run_sql(pooled, "SHOW search_path") == pg.sql("SHOW search_path")
 
 
-def test_settings_groups_calendars_and_grants(pg):
+def test_settings_groups_calendars_and_permissions(pg):
     changed = pg.cli("settings", "--timezone", "asia/tokyo", "--keep-for", "7 days", "--json").json
     assert (changed["timezone"], changed["keep_for"]) == ("Asia/Tokyo", "7 days")
 
@@ -171,7 +171,7 @@ def test_settings_groups_calendars_and_grants(pg):
     assert pg.cli("calendars", "remove", "holidays").stdout == "No calendars.\n"
 
     role = pg.new_role("Mixed Case").role
-    pg.cli("grants", "allow", role, "files,network")
-    left = pg.cli("grants", "disallow", role, "files", "--json").json
+    pg.cli("permissions", "allow", role, "files,network")
+    left = pg.cli("permissions", "disallow", role, "files", "--json").json
     assert left == [{"role": role, "capabilities": ["network"]}]
-    assert "programs, files or network" in refusal(pg, "grants", "disallow", role, "netwrok")
+    assert "programs, files or network" in refusal(pg, "permissions", "disallow", role, "netwrok")

@@ -66,7 +66,7 @@ def test_slowing_jobs(either, new_console):
     console = new_console(either)
     add_runs(either, console.add("slower", "0 3 1 1 *"), [1] * 10 + [3] * 5)
     add_runs(either, console.add("steady", "0 3 1 1 *"), [5] * 15)
-    assert [job["name"] for job in console.get("/api/jobs", show="slowing")["jobs"]] == ["slower"]
+    assert [job["name"] for job in console.get("/api/jobs", state="slowing")["jobs"]] == ["slower"]
 
 
 def test_the_timeline_shows_a_pile_up(either, new_console):

@@ -43,7 +43,7 @@ COMMANDS = {
     "settings": "shared:settings",
     "groups": "shared:groups",
     "calendars": "shared:calendars",
-    "grants": "shared:grants",
+    "permissions": "shared:permissions",
     "test-alert": "alerts:test_alert",
     "confirm-copy": "nodes:confirm_copy",
     "timetable": "timetable:timetable",

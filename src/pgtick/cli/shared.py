@@ -1,4 +1,4 @@
-"""The commands for what jobs share: settings, groups, calendars and grants."""
+"""The commands for what jobs share: settings, groups, calendars and permissions."""
 
 from datetime import date
 from typing import Annotated, get_args
@@ -15,7 +15,7 @@ from pgtick.store.schema import Connection
 
 groups = typer.Typer(help="Caps on simultaneous runs over a set of jobs.", no_args_is_help=True)
 calendars = typer.Typer(help="Named sets of dates on which jobs are not due.", no_args_is_help=True)
-grants = typer.Typer(help="What a role's jobs may use on a node's host.", no_args_is_help=True)
+permissions = typer.Typer(help="What a role's jobs may use on a node's host.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Role = Annotated[str, typer.Argument(metavar="ROLE")]
@@ -130,37 +130,37 @@ def _print_calendars(connection: Connection, json: bool) -> None:
     print_records(shown, columns, empty="No calendars.")
 
 
-@grants.command("list")
-def list_grants(dsn: Dsn = None, json: Json = False) -> None:
-    """List the grants. Superusers and the schema's owner need none."""
+@permissions.command("list")
+def list_permissions(dsn: Dsn = None, json: Json = False) -> None:
+    """List the permissions. Superusers and the schema's owner need none."""
     with open_database(dsn) as connection:
-        _print_grants(connection, json)
+        _print_permissions(connection, json)
 
 
-@grants.command("allow")
+@permissions.command("allow")
 def allow(role: Role, what: Capabilities, dsn: Dsn = None, json: Json = False) -> None:
     """Let a role's jobs use these, on nodes that --allow them too."""
     with open_database(dsn) as connection:
-        shared.set_grants(connection, role, _capabilities(what), allowed=True)
-        _print_grants(connection, json)
+        shared.set_permissions(connection, role, _capabilities(what), allowed=True)
+        _print_permissions(connection, json)
 
 
-@grants.command("disallow")
+@permissions.command("disallow")
 def disallow(role: Role, what: Capabilities, dsn: Dsn = None, json: Json = False) -> None:
     """Take these away from a role."""
     with open_database(dsn) as connection:
-        shared.set_grants(connection, role, _capabilities(what), allowed=False)
-        _print_grants(connection, json)
+        shared.set_permissions(connection, role, _capabilities(what), allowed=False)
+        _print_permissions(connection, json)
 
 
 def _capabilities(texts: list[str]) -> list[str]:
     names = split_lists(texts)
     if unknown := [name for name in names if name not in get_args(Capability)]:
-        raise UserError(f'a grant is for programs, files or network, not "{unknown[0]}"')
+        raise UserError(f'a permission is for programs, files or network, not "{unknown[0]}"')
     return names
 
 
-def _print_grants(connection: Connection, json: bool) -> None:
-    found = shared.grants(connection)
+def _print_permissions(connection: Connection, json: bool) -> None:
+    found = shared.permissions(connection)
     columns = {"Role": "role", "Allowed": "capabilities"}
-    print_json(found) if json else print_records(found, columns, empty="No grants.")
+    print_json(found) if json else print_records(found, columns, empty="No permissions.")

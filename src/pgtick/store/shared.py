@@ -1,4 +1,4 @@
-"""What jobs share: the installation's settings, groups, calendars and grants."""
+"""What jobs share: the installation's settings, groups, calendars and permissions."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -76,7 +76,7 @@ def remove(
         raise UserError(f'{kind} "{name}" is in use: take its jobs out of it first') from None
 
 
-def grants(connection: Connection) -> list[Row]:
+def permissions(connection: Connection) -> list[Row]:
     return rows(
         connection,
         """SELECT pg_get_userbyid(role)::text AS role,
@@ -85,7 +85,7 @@ def grants(connection: Connection) -> list[Row]:
     )
 
 
-def set_grants(
+def set_permissions(
     connection: Connection, role: str, capabilities: Sequence[str], allowed: bool
 ) -> None:
     function = "allow" if allowed else "disallow"

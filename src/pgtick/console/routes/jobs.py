@@ -21,10 +21,10 @@ router = APIRouter(prefix="/api", tags=["Jobs"])
 
 @router.get("/jobs")
 def list_jobs(
-    visit: Visiting, show: Show = "all", q: Search = "", page: PageNumber = 1, limit: Limit = 50
+    visit: Visiting, state: Show = "all", q: Search = "", page: PageNumber = 1, limit: Limit = 50
 ) -> JobPage:
     """By name. `q` is a piece of a name or a command."""
-    jobs, counts = visit.scheduler.jobs(show, q.strip(), (page - 1) * limit, limit + 1)
+    jobs, counts = visit.scheduler.jobs(state, q.strip(), (page - 1) * limit, limit + 1)
     return JobPage(
         jobs=jobs[:limit], counts=counts, next_page=page + 1 if len(jobs) > limit else None
     )

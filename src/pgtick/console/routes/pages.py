@@ -23,12 +23,12 @@ _POLICIES = tuple(
 
 @router.get("/")
 def job_list(
-    request: Request, visit: Visiting, show: Show = "all", q: Search = "", page: PageNumber = 1
+    request: Request, visit: Visiting, state: Show = "all", q: Search = "", page: PageNumber = 1
 ) -> HTMLResponse:
     if visit.found is None:
         return setup(request, visit)
-    listed = jobs.list_jobs(visit, show, q, page)
-    return render(request, "jobs", visit.scheduler, listed=listed, show=show, q=q, page=page)
+    listed = jobs.list_jobs(visit, state, q, page)
+    return render(request, "jobs", visit.scheduler, listed=listed, state=state, q=q, page=page)
 
 
 @router.get("/jobs/new")

@@ -15,8 +15,8 @@ router = APIRouter(prefix="/api", tags=["Runs"])
 
 
 class BackfillInput(Input):
-    start: str = Field(description="With no offset, in the job's time zone")
-    end: str
+    start: str = Field(alias="from", description="With no offset, in the job's time zone")
+    end: str = Field(alias="to")
     rerun: bool = Field(default=False, description="Also the times that have succeeded")
 
 
