@@ -36,6 +36,8 @@ def test_the_demo_runs_its_jobs_and_leaves_nothing(tmp_path):
         wait_for(lambda: run_sql(url, seen)[0][0], 60, log.read_text)
         link = re.search(r"http://\S+", log.read_text())[0]
         assert "take-orders" in httpx2.get(link, follow_redirects=True, trust_env=False).text
+        tour = "\n".join(re.findall(r"^  (export .*|pgtick jobs)$", log.read_text(), re.MULTILINE))
+        assert b"take-orders" in subprocess.check_output(tour, shell=True, env=env, cwd=tmp_path)
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     finally:

@@ -2,6 +2,9 @@
 
 import logging
 import os
+import shlex
+import shutil
+import sysconfig
 from contextlib import ExitStack
 from importlib.resources import files
 from typing import Annotated
@@ -51,10 +54,13 @@ def _forget_connection_variables() -> None:
 
 
 def _tour(url: str) -> str:
+    # "make demo" starts this from a virtual environment that the user has not activated.
+    folder = shlex.quote(sysconfig.get_path("scripts"))
+    path = "" if shutil.which("pgtick") else f'  export PATH={folder}:"$PATH"\n'
     return f"""
 In another terminal, try:
 
-  export PGTICK_DSN={url}
+{path}  export PGTICK_DSN={url}
   pgtick jobs
   pgtick runs sync-exchange-rates
   pgtick show purge-old-events
