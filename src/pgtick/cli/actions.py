@@ -1,5 +1,6 @@
 """`pgtick run-now`, `retry`, `cancel` and `backfill`."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -91,9 +92,9 @@ def cancel(
     json: Json = False,
 ) -> None:
     """Cancel queued or running runs. They are not retried."""
-    if bool(given) == (job is not None) or not all(map(str.isdecimal, given or [])):
+    ids = [int(each) for each in given or [] if re.fullmatch("[0-9]{1,18}", each)]
+    if bool(given) == (job is not None) or len(ids) < len(given or []):
         raise UserError("give the ids of runs, or --job and a job's name")
-    ids = [int(each) for each in given or []]
     with open_database(dsn) as connection:
         with connection.transaction():
             if job is not None:
