@@ -61,7 +61,9 @@ def test_the_latest_runs_are_found_without_reading_the_others(busy):
             assert measure(connection, ROWS_READ, query) < 1000, query
 
 
-@pytest.mark.parametrize("view", ["pgtick.run ORDER BY started_at"])
+@pytest.mark.parametrize(
+    "view", ["pgtick.run ORDER BY started_at", "cron.job_run_details ORDER BY start_time"]
+)
 def test_the_last_rows_of_a_view_of_runs_come_from_an_index(busy, view):
     owner, _ = busy
     assert measure(owner, ROWS_READ, f"SELECT * FROM {view} DESC LIMIT 20") < 1000
@@ -98,3 +100,22 @@ def test_a_call_counts_its_work_on_a_table_made_since_the_last_call(pg):
         {function.format(f"INSERT INTO t VALUES (1); {again}")};
         SELECT cron._call(1), cron._call(1)""")
     assert pg.sql("SELECT n_tup_ins FROM cron.vLog") == [(0,), (1,), (1,)]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT FROM pgtick.job_status WHERE pg_temp.peek(name)",
+        "SELECT FROM pgtick.job_status WHERE pg_temp.peek(last_status)",
+        "DELETE FROM pgtick.run WHERE pg_temp.peek(status) RETURNING pg_temp.peek(status)",
+        "DELETE FROM cron.job_run_details WHERE pg_temp.peek(status)",
+    ],
+)
+def test_the_quick_ways_show_a_condition_no_rows_of_other_roles(busy, query):
+    _, newcomer = busy
+    seen = set()
+    newcomer.add_notice_handler(lambda notice: seen.add(notice.message_primary))
+    newcomer.execute("""CREATE FUNCTION pg_temp.peek(text) RETURNS boolean STRICT IMMUTABLE
+        COST 0.0001 LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE '%', $1; RETURN true; END $$""")
+    newcomer.execute(query)
+    assert seen == ({"new"} if "(name)" in query else set())

@@ -68,14 +68,6 @@ CREATE OR REPLACE RULE delete_run AS ON DELETE TO pgtick.run DO INSTEAD
 DELETE FROM pgtick._history h WHERE h.id = OLD.id
 RETURNING {{ run_columns.split(',') | map('trim') | map('prefixed', 'h.') | join(', ') }};
 
--- The same for a trigger. Its argument names the column that holds the run's id.
-CREATE OR REPLACE FUNCTION pgtick._delete_run() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    DELETE FROM pgtick._history WHERE id = (to_jsonb(OLD) ->> TG_ARGV[0])::bigint;
-    RETURN CASE WHEN FOUND THEN OLD END;
-END $$;
-
 CREATE OR REPLACE FUNCTION pgtick._delete_run_details() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 DECLARE

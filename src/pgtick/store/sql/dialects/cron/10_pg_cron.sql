@@ -12,9 +12,13 @@ SELECT job_id AS jobid, id AS runid, pid AS job_pid, database, owner_name AS use
        message AS return_message, started_at AS start_time, finished_at AS end_time
 FROM pgtick._any_run
 WHERE status NOT IN ('skipped', 'missed')
-  AND ((SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller()));
-CREATE OR REPLACE TRIGGER delete_run INSTEAD OF DELETE ON cron.job_run_details
-FOR EACH ROW EXECUTE FUNCTION pgtick._delete_run('runid');
+  AND ((SELECT pgtick._is_admin()) OR owner = (SELECT pgtick._caller()))
+ORDER BY started_at DESC;  -- this and the rule: see pgtick.run
+CREATE OR REPLACE RULE delete_run AS ON DELETE TO cron.job_run_details DO INSTEAD
+DELETE FROM pgtick._history h WHERE h.id = OLD.runid
+RETURNING h.job_id, h.id, h.pid, h.database, h.owner_name, h.command,
+          CASE h.status WHEN 'succeeded' THEN h.status ELSE 'failed' END,
+          h.message, h.started_at, h.finished_at;
 
 -- They can be read like pg_cron's sequences, but not set back.
 CREATE OR REPLACE VIEW cron.jobid_seq AS SELECT * FROM pgtick._job_id_seq;
@@ -90,7 +94,7 @@ END $$;
 CREATE OR REPLACE FUNCTION cron.alter_job(
     job_id bigint, schedule text DEFAULT NULL, command text DEFAULT NULL,
     database text DEFAULT NULL, username text DEFAULT NULL, active boolean DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 #variable_conflict use_variable
 BEGIN
     IF job_id IS NULL THEN
@@ -114,7 +118,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION cron.unschedule(job_id bigint) RETURNS boolean
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 BEGIN
     DELETE FROM pgtick._my_job WHERE id = job_id;
     IF FOUND THEN
@@ -126,7 +130,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION cron.unschedule(job_name text) RETURNS boolean
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp {{ by_index }} AS $$
 BEGIN
     DELETE FROM pgtick._my_job WHERE name = job_name AND owner = (SELECT pgtick._caller());
     IF FOUND THEN
