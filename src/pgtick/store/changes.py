@@ -1,6 +1,7 @@
 """The record of changes to the caller's jobs, and undo."""
 
 from pgtick.store.query import Row, row, rows, value
+from pgtick.store.redact import redact_parameter
 from pgtick.store.schema import Connection
 
 _SELECT = """
@@ -37,4 +38,7 @@ def undo(connection: Connection, change_id: int) -> int:
 def _with_changed(change: Row) -> Row:
     before, after = change["before"], change["after"]
     changed = [key for key in after if before.get(key) != after[key]] if before and after else []
+    for step in (step for job in (before, after) if job for step in job["steps"]):
+        for key in ("parameters", "more_parameters"):  # the view shows those of SQL steps whole
+            step[key] = redact_parameter(step.get(key))
     return change | {"changed": changed}

@@ -156,13 +156,12 @@ def _map_passwords(
     step = dict(step)
     if step.get("connection"):
         step["connection"] = in_connection(step["connection"], before.get("connection"))
-    if step.get("kind", "sql") != "sql":
-        step["parameters"] = in_parameter(step.get("parameters"), before.get("parameters"))
-        old = {more["position"]: more["value"] for more in before.get("more_parameters") or []}
-        step["more_parameters"] = [
-            more | {"value": in_parameter(more.get("value"), old.get(more.get("position")))}
-            for more in step.get("more_parameters") or []
-        ] or None
+    step["parameters"] = in_parameter(step.get("parameters"), before.get("parameters"))
+    old = {more["position"]: more["value"] for more in before.get("more_parameters") or []}
+    step["more_parameters"] = [
+        more | {"value": in_parameter(more.get("value"), old.get(more.get("position")))}
+        for more in step.get("more_parameters") or []
+    ] or None
     return step
 
 
