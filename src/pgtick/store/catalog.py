@@ -1,4 +1,4 @@
-"""Whole definitions of jobs, groups and calendars, read and written in bulk for job files."""
+"""Whole definitions of jobs, groups and calendars, read and written in bulk."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -137,21 +137,28 @@ def save_shared(connection: Connection, kind: str, item: Definition, *, is_new: 
     _write(connection, statement, SHARED[kind][0], [item])
 
 
-def save(connection: Connection, jobs: Sequence[Definition]) -> list[int]:
+def save(connection: Connection, jobs: Sequence[Definition], *, new_ids: bool = False) -> list[int]:
     """Set the given keys on the jobs that have an id, and create the others. Gives their ids.
 
-    It does what pgtick._save does, but with a few statements for any number of jobs.
+    It does what pgtick._save does, but with a few statements for any number of jobs. With
+    `new_ids`, an id that no job has is for a new one.
     """
-    old = [job for job in jobs if "id" in job]
-    lock = "SELECT FROM pgtick._my_job WHERE id = ANY (%s::bigint[]) FOR NO KEY UPDATE"
-    if connection.execute(lock, [[job["id"] for job in old]]).rowcount < len(old):
+    ids = [job["id"] for job in jobs if "id" in job]
+    lock = "SELECT id FROM pgtick._my_job WHERE id = ANY (%s::bigint[]) FOR NO KEY UPDATE"
+    stored = {job_id for (job_id,) in connection.execute(lock, [ids])}
+    if len(stored) < len(ids) and not new_ids:
         raise UserError("someone removed a job meanwhile, so nothing was changed: try again")
     numbered = _with_ids(connection, "job", jobs)
-    new = [job for job, given in zip(numbered, jobs, strict=True) if "id" not in given]
+    old = [job for job in numbered if job["id"] in stored]
+    new = [job for job in numbered if job["id"] not in stored]
     _write(connection, f"{_UPDATE} WHERE old.id = new.id", "_my_job", old)
     _write(connection, _INSERT, "_my_job", new)
 
-    steps = [step | {"job_id": job["id"]} for job in numbered for step in job.get("steps", ())]
+    steps = [
+        {"position": 10 * place, "more_parameters": None} | step | {"job_id": job["id"]}
+        for job in numbered
+        for place, step in enumerate(job.get("steps", ()), 1)
+    ]
     _replace_steps(connection, [job["id"] for job in old if "steps" in job], steps)
     return [job["id"] for job in numbered]
 
