@@ -258,3 +258,26 @@ def test_the_builder_reopens_on_the_choice_that_writes_the_text(schedule, choice
 )
 def test_durations(seconds, words):
     assert wording.duration(timedelta(seconds=seconds)) == words
+
+
+def test_a_parameter_can_change_from_a_number_to_a_boolean(pg, new_console):
+    console = new_console(pg)
+    job = console.add("typed", steps=[{"command": "SELECT $1", "parameters": [1]}])
+    step = {"id": pg.one("SELECT id FROM pgtick.step"), "parameters": [True]}
+    console.api.patch(f"/api/jobs/{job}", json={"steps": [step]}).raise_for_status()
+    assert pg.one("SELECT parameters::text FROM pgtick.step") == "[true]"
+
+
+def test_a_password_among_sql_parameters_is_hidden_and_kept(pg, new_console):
+    console = new_console(pg)
+    step = {"command": "SELECT dblink($1, 'SELECT 1')", "parameters": ["host=a password=hunter2"]}
+    job = console.add("remote", steps=[step])
+    [shown] = console.get(f"/api/jobs/{job}")["definition"]["steps"]
+    assert shown["parameters"] == ["host=a password=********"]
+    edit = {"id": shown["id"], "parameters": shown["parameters"], "retries": 1}
+    console.api.patch(f"/api/jobs/{job}", json={"steps": [edit]}).raise_for_status()
+    assert pg.one("SELECT parameters FROM pgtick.step") == step["parameters"]
+    pg.sql("""UPDATE pgtick.step SET parameters = '["host=b password=hunter2"]'""")
+    assert "host=b" in console.api.get("/changes").text
+    for path in (f"/jobs/{job}/edit", "/changes"):
+        assert "hunter2" not in console.api.get(path).text

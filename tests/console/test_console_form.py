@@ -151,3 +151,15 @@ def test_a_steps_password_is_hidden_and_stays_with_its_host(pg, visit, page):
     assert pg.one("SELECT connection FROM pgtick.step").endswith("dbname=x password=hunter2")
     for path in (f"/jobs/{job}", f"/jobs/{job}/edit", f"/api/jobs/{job}", "/changes"):
         assert "hunter2" not in console.api.get(path).text
+
+
+def test_saving_steps_keeps_one_that_another_has_added(pg, visit, page):
+    console = visit(pg)
+    job = console.add("chain", steps=[{"command": "SELECT 1"}])
+    page.goto(f"{console.url}/jobs/{job}/edit")
+    page.locator(".step").get_by_label("Command").fill("SELECT 2")
+    expect(page.locator("#sql")).to_contain_text("SELECT 2")
+    pg.sql(f"INSERT INTO pgtick.step (job_id, command) VALUES ({job}, 'theirs')")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.locator("#job-form [role=alert]")).to_contain_text("removed a step meanwhile")
+    assert pg.sql("SELECT command FROM pgtick.step ORDER BY id") == [("SELECT 1",), ("theirs",)]

@@ -46,6 +46,7 @@ else:
         **_fields(JOB_OPTIONS),
         builder=(Builder | None, Field(None, description="Writes the schedule")),
         steps=(list[StepInput], Field([], max_length=MAX_STEPS, description="All, in order")),
+        steps_read=(list[int], Field([], description="Refuse unless the stored steps' ids are so")),
     )
 
 

@@ -84,7 +84,8 @@ def _with_steps(first: list[str], job_id: str, steps: Sequence[Row], stored: lis
     for n, (before, after) in enumerate(zip(befores, afters, strict=True), 1):
         if not after["command"]:
             raise UserError(f"step {n} needs a command")
-        if changed := [o.name for o in STEP_OPTIONS if after[o.name] != before[o.name]]:
+        # As text, since to Python 1, 1.0 and true are all equal.
+        if changed := [o.name for o in STEP_OPTIONS if repr(after[o.name]) != repr(before[o.name])]:
             edit.statements.append(_write_step(job_id, after, changed))
             edit.shown.append(_write_step(job_id, definitions.without_passwords(after), changed))
     return edit

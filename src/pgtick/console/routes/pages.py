@@ -124,7 +124,7 @@ def setup(request: Request, visit: Visiting) -> HTMLResponse:
 
 def _form(request: Request, visit: Visit, job: JobDetail | None) -> HTMLResponse:
     scheduler = visit.scheduler
-    has_more = scheduler.kind == "pgtick"
+    has_more, role = scheduler.kind == "pgtick", scheduler.connection.info.user
     defaults, step_defaults = definitions.defaults(visit.pgtick) if has_more else ({}, {})
     blank = defaults | {"name": "", "command": "", "database": scheduler.database, "active": True}
     return render(
@@ -133,7 +133,7 @@ def _form(request: Request, visit: Visit, job: JobDetail | None) -> HTMLResponse
         scheduler,
         job=job,
         values=job.definition if job else blank,
-        defaults=defaults,
+        defaults=defaults | ({"owner": role, "timezone": scheduler.timezone} if job else {}),
         step_defaults=step_defaults,
         builder=builder.reopen(job.schedule or "") if job else builder.Builder(),
         databases=server.list_databases(visit),

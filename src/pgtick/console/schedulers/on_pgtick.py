@@ -96,6 +96,9 @@ class Pgtick(Scheduler):
 
     def draft(self, job_id: int | None, given: Row) -> Draft:
         stored = {} if job_id is None else definitions.read_with_passwords(self.connection, job_id)
+        stored_steps = [step["id"] for step in stored.get("steps", [])]
+        if given.get("steps_read", stored_steps) != stored_steps:
+            raise UserError("someone has added, moved or removed a step meanwhile: reload the job")
         changes = self._checked(stored, given)
         steps = given.get("steps") and [self._checked_step(step) for step in given["steps"]]
         job = stored | changes

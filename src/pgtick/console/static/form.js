@@ -51,7 +51,10 @@ function job() {
   const was = JSON.parse(first);
   if (!id) fields.database = form.querySelector("#job-database").value;
   if (!id || JSON.stringify(builder()) !== JSON.stringify(was.builder)) fields.builder = builder();
-  if (JSON.stringify(readSteps()) !== JSON.stringify(was.steps)) fields.steps = readSteps();
+  if (JSON.stringify(readSteps()) !== JSON.stringify(was.steps)) {
+    fields.steps = readSteps();
+    fields.steps_read = was.steps.map((step) => step.id);
+  }
   return fields;
 }
 
