@@ -161,6 +161,21 @@ CRON_TZ=Mars/Olympus
     assert "nothing to import" in pg.cli(*command, file, "--start").stdout
 
 
+def test_the_same_line_under_other_variables_is_neither_dropped_nor_doubled(pg):
+    def load(database):
+        text = f"PGDATABASE={database}\n@daily backup.sh\n"
+        return pg.cli("import", "crontab", "-", "--timezone=UTC", "--yes", input=text, check=False)
+
+    databases = "SELECT parameters #>> '{env,PGDATABASE}' FROM pgtick.step ORDER BY id"
+    load("shop")
+    refused = load("crm")
+    assert refused.returncode and "imported with other variables" in refused.stdout
+    assert pg.sql(databases) == [("shop",)]
+    pg.sql("UPDATE pgtick.job SET name = 'shop'")
+    load("crm")
+    assert pg.sql(databases) == [("shop",), ("crm",)]
+
+
 def test_only_the_schemas_owner_imports(pg):
     refused = pg.new_role().cli("import", "crontab", "-", "--timezone=UTC", check=False)
     assert "only a superuser or the owner" in refused.stderr

@@ -155,3 +155,13 @@ def test_an_interval_chain_is_busy_until_its_client_has_polled(old, monkeypatch)
         assert source.busy([1, 2]) == {1}
         monkeypatch.setattr(pg_timetable, "POLL_SECONDS", 0)
         assert source.busy([1, 2]) == set()
+
+
+def test_tasks_keep_their_ids_when_a_copy_is_taken_over(old):
+    old.node()
+    old.sql("SELECT setval('timetable.task_task_id_seq', 40)")
+    add_chain(old, 1, "0 0 29 2 *")
+    old.cli("import", "pg_timetable", "--yes", "--copy-only")
+    old.sql("UPDATE timetable.task SET command = 'SELECT 2'")
+    old.cli("import", "pg_timetable", "--yes")
+    assert old.sql("SELECT id, command FROM pgtick.step") == [(41, "SELECT 2")]

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from psycopg.types.json import Jsonb
-
 from pgtick.errors import UserError
-from pgtick.store.catalog import to_json
+from pgtick.store import catalog
 from pgtick.store.schema import Connection
 
 State = Literal["copied", "stopped", "moved"]
@@ -28,7 +26,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Arrival:
     key: str
-    definition: dict[str, Any]  # for `_save`; a list under "calendar" becomes a calendar
+    definition: dict[str, Any]  # a list under "calendar" becomes a calendar
     state: State
 
 
@@ -54,12 +52,13 @@ class Ledger:
     ) -> None:
         """Write the jobs. `removed` are those of which only history is left, with ids to keep."""
         definitions = [self._with_shared_objects(arrival.definition) for arrival in arrivals]
+        catalog.expect_growth(self.connection)
+        ids = catalog.save(self.connection, definitions, new_ids=True)
         self.connection.execute(
             """
             INSERT INTO pgtick._import (source, key, job_id, state, run_offset, last_run)
-            SELECT %s, key, CASE WHEN definition IS NOT NULL THEN pgtick._save(definition)
-                                 ELSE coalesce(id, pgtick._new_id('job')) END, state, %s, %s
-            FROM jsonb_to_recordset(%s) AS given (key text, state text, definition jsonb, id bigint)
+            SELECT %s, key, coalesce(id, pgtick._new_id('job')), state, %s, %s
+            FROM unnest(%s::text[], %s::text[], %s::bigint[]) AS given (key, state, id)
             ON CONFLICT (source, key) DO UPDATE
             SET state = excluded.state, run_offset = excluded.run_offset,
                 last_run = excluded.last_run
@@ -68,14 +67,9 @@ class Ledger:
                 self.source,
                 self._set_run_ids_aside(last_run + _SPARE_RUN_IDS) if last_run else 0,
                 last_run and last_run + _SPARE_RUN_IDS,
-                Jsonb(
-                    [
-                        {"key": arrival.key, "state": arrival.state, "definition": definition}
-                        for arrival, definition in zip(arrivals, definitions, strict=True)
-                    ]
-                    + [{"key": key, "state": "moved", "id": id} for key, id in removed.items()],
-                    dumps=to_json,
-                ),
+                [*(arrival.key for arrival in arrivals), *removed],
+                [*(arrival.state for arrival in arrivals), *["moved"] * len(removed)],
+                [*ids, *removed.values()],
             ],
         )
 
@@ -161,18 +155,21 @@ class Ledger:
         )
 
 
-def used_ids(connection: Connection, kind: Kind, ids: Iterable[int]) -> set[int]:
+def used_job_ids(connection: Connection, ids: Iterable[int]) -> set[int]:
     """Those that are taken. A removed job's id stays so, since its runs still bear it."""
-    users = {
-        "job": """
-            EXISTS (SELECT FROM pgtick._job WHERE id = wanted)
-            OR EXISTS (SELECT FROM pgtick._change WHERE job_id = wanted)
-            OR EXISTS (SELECT FROM pgtick._history WHERE job_id = wanted)
-            OR wanted IN (SELECT job_id FROM pgtick._import)""",
-        "step": "EXISTS (SELECT FROM pgtick._step WHERE id = wanted)",
-    }
-    query = f"SELECT wanted FROM unnest(%s::bigint[]) AS wanted WHERE {users[kind]}"
+    query = """
+        SELECT wanted FROM unnest(%s::bigint[]) AS wanted
+        WHERE EXISTS (SELECT FROM pgtick._job WHERE id = wanted)
+           OR EXISTS (SELECT FROM pgtick._change WHERE job_id = wanted)
+           OR EXISTS (SELECT FROM pgtick._history WHERE job_id = wanted)
+           OR wanted IN (SELECT job_id FROM pgtick._import)"""
     return {id for (id,) in connection.execute(query, [list(ids)])}
+
+
+def jobs_by_step(connection: Connection, ids: Iterable[int]) -> dict[int, int | None]:
+    """For each of these step ids that is taken, its job."""
+    query = "SELECT id, job_id FROM pgtick._step JOIN unnest(%s::bigint[]) AS id USING (id)"
+    return dict(connection.execute(query, [list(ids)]).fetchall())
 
 
 def skip_ids(connection: Connection, kind: Kind, highest: int) -> None:

@@ -44,6 +44,9 @@ class _Line:
 
 class Crontab(Source):
     kind = "crontab"
+    name_is_taken = (
+        'it was imported with other variables, as "{name}": edit that job, or rename it to get both'
+    )
 
     def __init__(
         self, file: BinaryIO, *, system: bool | None, timezone: str, owner: str, node: str | None
@@ -75,11 +78,15 @@ class Crontab(Source):
         # A line is known again by what it says, wherever it then stands in the file.
         identity = repr((line.schedule, user, text, variables.get("CRON_TZ"), self._options))
         seen[identity] += 1
-        key = hashlib.sha256(f"{identity} {seen[identity]}".encode()).hexdigest()[:16]
-        name = f"{_program_name(command)}-{key[:8]}"
+        identity += f" {seen[identity]}"
+        name = f"{_program_name(command)}-{_digest(identity)[:8]}"
+        # Under other variables it may be another file's job, or this one edited. It then has a
+        # new key and a name that is taken, so the plan neither drops nor doubles it unseen.
+        env = {k: v for k, v in variables.items() if k not in _FOR_CRON_ITSELF}
+        key = _digest(f"{identity} {sorted(env.items())}")
 
         parameters: dict[str, Any] = {"args": ["-c", command], "cwd": variables.get("HOME") or "~"}
-        if env := {k: v for k, v in variables.items() if k not in _FOR_CRON_ITSELF}:
+        if env:
             parameters["env"] = env
         if stdin:
             parameters["stdin"] = stdin
@@ -116,6 +123,10 @@ def host_zone() -> str:
         if name in zone_names():
             return name
     raise UserError("cannot tell this machine's time zone: give cron's with --timezone")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _text(file: BinaryIO) -> str:

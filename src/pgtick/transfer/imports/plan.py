@@ -57,7 +57,7 @@ def make_plan(
             for database in job.databases:
                 job.refusal = job.refusal or login_problem(owner, database)
             if name is not None and names.get((owner, name)) not in (None, entry and entry.job_id):
-                job.refusal = job.refusal or f'role "{owner}" already has a job of that name'
+                job.refusal = job.refusal or source.name_is_taken.format(owner=owner, name=name)
         group.append(job)
     _leave_refused(plan)
 
@@ -128,11 +128,12 @@ def _leave_refused(plan: Plan) -> None:
 def _settle_ids(plan: Plan, entries: dict[str, Entry]) -> None:
     jobs = plan.copy + plan.move
     connection = plan.ledger.connection
-    used = imports.used_ids(connection, "job", (job.original for job in jobs))
+    used = imports.used_job_ids(connection, (job.original for job in jobs))
     steps = [step for job in jobs for step in job.steps if "id" in step]
-    used_by_steps = imports.used_ids(connection, "step", (step["id"] for step in steps))
+    holders = imports.jobs_by_step(connection, (step["id"] for step in steps))
+    saved_again = {entries[job.key].job_id for job in jobs if job.key in entries}
     for step in steps:
-        if step["id"] in used_by_steps:
+        if step["id"] in holders and holders[step["id"]] not in saved_again:
             del step["id"]
     for job in jobs:
         if job.key in entries:
@@ -146,7 +147,7 @@ def _history(ledger: Ledger, source: DatabaseSource, gone: list[int]) -> History
     [(runs, oldest)] = source.rows(
         f"SELECT count(*), min(ended) FROM ({source.runs_query}) AS run (a, b, c, d, ended)"
     )
-    used = imports.used_ids(ledger.connection, "job", gone)
+    used = imports.used_job_ids(ledger.connection, gone)
     return History(
         runs,
         imported_history.longer_retention(ledger.connection, oldest),

@@ -42,6 +42,7 @@ class Source(ABC):
     """A scheduler that is only read."""
 
     kind: ClassVar[str]
+    name_is_taken: ClassVar[str] = 'role "{owner}" already has a job of that name'
 
     def __init__(self) -> None:
         self.identity = self.kind
