@@ -49,7 +49,8 @@ def test_each_job_is_next_due_when_pgagent_had_it_due(agent_db):
     # Months that are not near, so that no due time passes meanwhile.
     month = db.one("SELECT extract(month FROM now() + '3 months')::int")
     far = {"minutes": [5], "hours": [3], "months": [month]}
-    add_job(db, "plain", far | {"minutes": [0, 1, 2, 30]})
+    # Not several minutes: at some hours pgAgent skips those below the present one, months ahead.
+    add_job(db, "plain", far | {"hours": [3, 4, 5, 20]})
     add_job(db, "friday 13", far | {"monthdays": [13], "weekdays": [5]})
     add_job(db, "last day", far | {"monthdays": [32]})
     add_job(db, "merged", far, far | {"hours": [1]})
@@ -145,3 +146,13 @@ def test_a_due_time_that_no_agent_has_reached_is_run_once(agent_db):
     db.cli("import", "pgagent", "--yes")
     db.wait("SELECT status = 'succeeded' FROM pgtick.run")
     assert db.sql("SELECT scheduled_at, word FROM pgtick.run, ledger") == [(due, "ran")]
+
+
+def test_a_step_that_changed_after_it_was_copied_keeps_nothing_of_the_copy(agent_db):
+    db = agent_db
+    add_step(db, add_job(db, "work"), "a", "echo 1", "b")
+    db.cli("import", "pgagent", "--yes", "--copy-only")
+    db.sql(f"UPDATE pgagent.pga_jobstep SET jstkind = 's', jstdbname = '{db.name}', jstcode = ';'")
+    db.node()
+    db.cli("import", "pgagent", "--yes")
+    assert db.sql("SELECT kind, command, parameters FROM pgtick.step") == [("sql", ";", None)]

@@ -154,14 +154,16 @@ class PgAgent(DatabaseSource):
 
 
 def _step(row: Any) -> dict[str, Any]:
-    step = {
+    # Each kind sets every key, since a step that an earlier import copied may have had another.
+    step = dict.fromkeys(("parameters", "database", "connection")) | {
         "name": row.jstname,
         "active": row.jstenabled,
         "ignore_error": row.jstonerror != "f",
+        "autonomous": row.jstkind != "b",
     }
     if row.jstkind == "b":
         return step | {"kind": "program"} | _script(row.jstcode.replace("\r\n", "\n"))
-    step |= {"kind": "sql", "command": row.jstcode, "autonomous": True}
+    step |= {"kind": "sql", "command": row.jstcode}
     return step | (
         {"connection": row.jstconnstr} if row.jstconnstr else {"database": row.jstdbname}
     )
