@@ -37,7 +37,7 @@ def test_the_demo_runs_its_jobs_and_leaves_nothing(tmp_path):
         link = re.search(r"http://\S+", log.read_text())[0]
         assert "take-orders" in httpx2.get(link, follow_redirects=True, trust_env=False).text
         tour = "\n".join(re.findall(r"^  (export .*|pgtick jobs)$", log.read_text(), re.MULTILINE))
-        assert b"take-orders" in subprocess.check_output(tour, shell=True, env=env, cwd=tmp_path)
+        assert b"take-orders" in subprocess.check_output(tour, shell=True, env=clean_env())
         demo.send_signal(signal.SIGINT)
         assert demo.wait(60) == 0
     finally:
