@@ -119,3 +119,9 @@ def test_the_quick_ways_show_a_condition_no_rows_of_other_roles(busy, query):
         COST 0.0001 LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE '%', $1; RETURN true; END $$""")
     newcomer.execute(query)
     assert seen == ({"new"} if "(name)" in query else set())
+
+
+def test_the_planner_knows_how_few_of_pg_crons_runs_failed(busy):
+    query = "EXPLAIN (FORMAT JSON) SELECT FROM cron.job_run_details WHERE status <> 'succeeded'"
+    [([plan],)] = busy[0].execute(query)
+    assert plan["Plan"]["Plan Rows"] < 1000

@@ -5,10 +5,14 @@ SELECT id AS jobid, schedule, command, cron_nodename AS nodename, cron_nodeport 
        database, owner_name AS username, active, name AS jobname
 FROM pgtick._my_job;
 
+{% set status %}CASE WHEN status = 'queued' THEN 'starting'
+    WHEN status IN ('cancelled', 'unknown') THEN 'failed' ELSE status END{% endset -%}
+-- Without these the planner expects nearly all runs to have failed, and plans for millions of rows.
+CREATE STATISTICS IF NOT EXISTS pgtick._cron_status ON ({{ status }}) FROM pgtick._history;
+
 CREATE OR REPLACE VIEW cron.job_run_details WITH (security_barrier) AS
 SELECT job_id AS jobid, id AS runid, pid AS job_pid, database, owner_name AS username, command,
-       CASE WHEN status = 'queued' THEN 'starting'
-            WHEN status IN ('cancelled', 'unknown') THEN 'failed' ELSE status END AS status,
+       {{ status }} AS status,
        message AS return_message, started_at AS start_time, finished_at AS end_time
 FROM pgtick._any_run
 WHERE status NOT IN ('skipped', 'missed')
