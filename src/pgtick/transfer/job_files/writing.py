@@ -8,7 +8,7 @@ from typing import Any
 from pgtick.schedule.options import Option
 from pgtick.store import catalog
 from pgtick.store.catalog import Definition, Stored
-from pgtick.store.redact import redact_connection, redact_parameter
+from pgtick.store.definitions import without_passwords
 from pgtick.store.schema import Connection
 from pgtick.transfer.job_files import layout
 
@@ -75,13 +75,10 @@ class Writer:
 
     def step(self, step: Definition, last_position: float) -> Definition:
         defaults = self._step_defaults | {"position": last_position + layout.STEP_SPACING}
+        step = without_passwords(step)
         shown = _without_defaults(step, layout.STEP, defaults)
-        if "connection" in shown:
-            shown["connection"] = redact_connection(shown["connection"])
-        if "parameters" in shown:
-            shown["parameters"] = redact_parameter(shown["parameters"])
         if more := step["more_parameters"]:
-            values = {str(item["position"]): redact_parameter(item["value"]) for item in more}
+            values = {str(item["position"]): item["value"] for item in more}
             is_gapless = more[-1]["position"] == len(more)
             shown["more_parameters"] = list(values.values()) if is_gapless else values
         return shown
