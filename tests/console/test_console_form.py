@@ -147,6 +147,8 @@ def test_a_steps_password_is_hidden_and_stays_with_its_host(pg, visit, page):
     expect(page.locator("#sql")).to_contain_text("another host")
     connection.fill("host=a.invalid dbname=x password=********")
     expect(page.locator("#sql")).to_contain_text("dbname=x password=********")
+    page.get_by_role("button", name="Open in the query page").click()
+    expect(page.locator("#job-form [role=alert]")).to_contain_text("as a password")
     save(page)
     assert pg.one("SELECT connection FROM pgtick.step").endswith("dbname=x password=hunter2")
     for path in (f"/jobs/{job}", f"/jobs/{job}/edit", f"/api/jobs/{job}", "/changes"):

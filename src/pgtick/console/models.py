@@ -108,6 +108,7 @@ class Preview(BaseModel):
     next: list[datetime] = []
     next_in_words: str | None = None
     sql: str | None = Field(default=None, description="What saving would run")
+    hides_passwords: bool = Field(default=False, description="`sql` has placeholders for them")
     incomplete: str | None = Field(default=None, description="Why it cannot be saved")
     replaces: int | None = Field(default=None, description="The job that has this name already")
 

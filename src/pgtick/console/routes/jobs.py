@@ -51,7 +51,8 @@ def preview_job(visit: Visiting, job: JobInput, id: OptionalId = None) -> Previe
         draft = scheduler.draft(id, given)
         preview.replaces = draft.replaces
         preview.sql = quoting.script(draft.edit.shown) or "-- Nothing has changed."
-        if draft.edit.shown != draft.edit.statements:
+        preview.hides_passwords = draft.edit.shown != draft.edit.statements
+        if preview.hides_passwords:
             preview.sql = f"-- Save writes the passwords that are hidden here.\n{preview.sql}"
     except BadSchedule as error:
         preview.problem = wording.sentence(str(error))

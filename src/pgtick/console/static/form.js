@@ -128,6 +128,7 @@ const scripts = {
     Object.assign(document.createElement("a"), { href, download }).click();
   },
   query() {
+    if (preview.hides_passwords) throw new Error("This SQL would store ******** as a password. Use Save.");
     sessionStorage.query = preview.sql;
     location.assign(query);
   },
