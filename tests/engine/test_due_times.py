@@ -187,3 +187,21 @@ def test_a_backfill_past_the_limit_is_refused(live):
     live.sql("SELECT pgtick.backfill(%s, '2000-01-01', '2020-01-01')", [job])
     assert "at most 100,000 runs" in live.wait("SELECT error FROM pgtick.backfill_status")
     assert statuses(live, job) == []
+
+
+def test_jitter_longer_than_the_period_drops_no_run(live):
+    job = add(live, "SELECT 1", schedule="300 milliseconds", jitter="2 seconds", overlap="replace")
+    live.wait("SELECT count(*) > 3 FROM pgtick.run WHERE status = 'succeeded'")
+    assert live.one("SELECT min(started_at - scheduled_at) > '1 second' FROM pgtick.run")
+    assert "missed" not in statuses(live, job)
+
+
+def test_a_resumed_one_off_does_not_repeat_its_committed_steps(live):
+    steps = [{"command": write("a"), "checkpoint": True}, "SELECT 1 / 0"]
+    job = add(live, steps=steps, schedule="@once", retries=1, retry_delay="1 hour")
+    live.wait("SELECT attempt = 2 FROM pgtick.run")
+    live.sql("UPDATE pgtick.job SET active = false")
+    live.wait("SELECT status = 'cancelled' FROM pgtick.run")
+    live.sql("UPDATE pgtick.job SET active = true")
+    finish(live, start(live, add(live, "SELECT pg_sleep(0.3)")))
+    assert (statuses(live, job), notes(live)) == (["cancelled"], ["a"])

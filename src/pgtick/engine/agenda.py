@@ -2,7 +2,7 @@
 
 import logging
 import random
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pgtick.engine.run import Json
@@ -26,10 +26,12 @@ class Agenda:
 
     def replace(self, groups: list[Any]) -> None:
         entries = []
-        for timing, text, jobs in groups:
-            due = datetime.fromisoformat(text)
+        for timing, due_text, fire_text, jobs in groups:
+            due, fire_at = datetime.fromisoformat(due_text), datetime.fromisoformat(fire_text)
             for start in range(0, len(jobs), _FIRST_BATCH):
-                entries.append((due.timestamp(), due, timing, jobs[start : start + _FIRST_BATCH]))
+                entries.append(
+                    (fire_at.timestamp(), due, timing, jobs[start : start + _FIRST_BATCH])
+                )
         random.shuffle(entries)  # so that nodes do not all try for the same jobs
         self._entries = sorted(entries, key=lambda entry: -entry[0])
 
@@ -42,10 +44,11 @@ class Agenda:
         groups: list[Json] = []
         room = self._batch
         while self._entries and self._entries[-1][0] <= now and room > 0:
-            _, due, timing, jobs = self._entries.pop()
+            fire_at, due, timing, jobs = self._entries.pop()
             room -= len(jobs)
             try:
-                group = planning.fire(timing, due, max(due, datetime.fromtimestamp(now, UTC)))
+                # A job with jitter lives by a clock that is its share behind.
+                group = planning.fire(timing, due, due + timedelta(seconds=now - fire_at))
             except ScheduleError as error:
                 logger.error("jobs %s cannot be scheduled: %s", jobs, error)
                 group = {"timing": timing, "due": due, "runs": []}

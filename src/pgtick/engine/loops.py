@@ -100,8 +100,8 @@ class Loop:
         if result and result.tag == b"SELECT 1" and result.rows == [[value]]:
             if value and value.isascii() and value.isdigit():
                 rows = int(value)
-            elif not value:
-                rows = None  # a void function would loop for ever
+            elif value in (None, "", "t", "f", "-1"):
+                rows = None  # a function that gives no count would loop for ever
         if rows is None:
             raise Failure("until_no_rows needs a command that changes rows, or gives their number")
         return rows == 0, rows

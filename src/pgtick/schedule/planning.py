@@ -61,6 +61,8 @@ def make_plan(job: Json, now: datetime) -> Json:
     is_new = old.get("since") != job["since"]
     if is_new and owed and owed < since and old["kind"] in ("cron", "interval"):
         plan["missed"] = _passed_over(read_timing(old["timing"]), owed, min(since, now))
+        was_late = min(since, now) - (_instant(old["fire_at"]) or owed) >= HICCUP
+        plan["missed"]["status"] = "missed" if was_late else "skipped"
 
     timing = read_timing(job["timing"])
     schedule = timing.parsed
@@ -139,7 +141,6 @@ def _passed_over(timing: Timing, first: datetime, until: datetime) -> Json:
         first, max(first, until - MICROSECOND)
     )
     return {
-        "status": "skipped" if until - first < HICCUP else "missed",
         "first": first,
         "last": runs[-1] if runs else missed and missed.last,
         "count": len(runs) + (missed.count if missed else 0),

@@ -96,7 +96,7 @@ async def vitals(connection: Connection) -> Vitals:
         """
         SELECT live_nodes, paused, unconfirmed_copy, waiting_runs,
                coalesce(date_part('epoch', now() - least(oldest, (
-                   SELECT min(next_at) FROM pgtick._plan WHERE next_at <= now()
+                   SELECT min(fire_at) FROM pgtick._plan WHERE fire_at <= now()
                ))), 0) AS longest_wait,
                (SELECT coalesce(json_object_agg(kind, count), '{}')
                 FROM (SELECT kind, count(*) FROM pgtick._incident GROUP BY kind) AS i) AS incidents,

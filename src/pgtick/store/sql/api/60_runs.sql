@@ -110,7 +110,7 @@ FROM pgtick._job j, LATERAL (
 -- The barrier is in _my_job, below them: a join then pays only for the rows that it keeps.
 CREATE OR REPLACE VIEW pgtick.job_status AS
 SELECT j.id, j.name, j.owner, j.database, j.schedule, j.timezone, j.active,
-       (SELECT next_at + delay FROM pgtick._plan WHERE job_id = j.id AND since = j.since)
+       (SELECT fire_at FROM pgtick._plan WHERE job_id = j.id AND since = j.since)
            AS next_run_at,
        last.status AS last_status, last.id AS last_run_id, last.started_at AS last_started_at,
        last.finished_at - last.started_at AS last_duration, last.message AS last_message,

@@ -134,7 +134,10 @@ BEGIN
         PERFORM pgtick._tell_dependents(job, run);
     END IF;
 
-    IF plan_kind = 'once' AND run.origin = 'schedule' AND (interrupted OR next_step = 'pause') THEN
+    -- A loop goes on where it was. Any other run that has begun would repeat what it had done.
+    IF plan_kind = 'once' AND run.origin = 'schedule' AND (interrupted OR next_step = 'pause')
+        AND (run.status = 'skipped' OR job.repeat <> 'off')
+    THEN
         UPDATE pgtick._plan SET last_at = NULL WHERE job_id = job.id;  -- due again when resumed
         INSERT INTO pgtick._replan (job_id) VALUES (job.id);
     ELSIF plan_kind = 'after' AND run.origin IN ('schedule', 'catch_up') THEN

@@ -21,15 +21,16 @@ CREATE OR REPLACE FUNCTION pgtick._due(until timestamptz) RETURNS json LANGUAGE 
 BEGIN
     RETURN (
         WITH soon AS MATERIALIZED (
-            SELECT job_id, next_at, timing, delay FROM pgtick._plan
-            WHERE next_at <= until ORDER BY next_at LIMIT 50000
+            SELECT job_id, next_at, fire_at, timing FROM pgtick._plan
+            WHERE fire_at <= until ORDER BY fire_at LIMIT 50000
         ) SELECT json_build_object(
-            'groups', (SELECT json_agg(json_build_array(timing, next_at, jobs)) FROM (
-                SELECT timing COLLATE "C", next_at, array_agg(job_id) AS jobs FROM soon GROUP BY 2, 1
+            'groups', (SELECT json_agg(json_build_array(timing, next_at, fire_at, jobs)) FROM (
+                SELECT timing COLLATE "C", next_at, fire_at, array_agg(job_id) AS jobs
+                FROM soon GROUP BY 3, 2, 1
             ) AS shared),
             'logins', (SELECT json_agg(json_build_array(pgtick._login(owner, database), runs)) FROM (
                 SELECT j.owner, j.database, count(*) AS runs
-                FROM (SELECT job_id FROM soon WHERE next_at > now() AND delay = '0' LIMIT 200) AS first
+                FROM (SELECT job_id FROM soon WHERE fire_at > now() LIMIT 200) AS first
                 JOIN pgtick._job j ON pgtick._probe(j.id, job_id) WHERE NOT j.fresh_session
                 GROUP BY 1, 2 ORDER BY 3 DESC
             ) AS needed)));

@@ -143,8 +143,8 @@ BEGIN
                   OR (SELECT true FROM pgtick._aftermath ORDER BY job_id LIMIT 1),
         'nudged', nudged, 'paused', paused, 'version', version,
         'ready_next', date_part('epoch', ready_next),
-        'due_next', (SELECT date_part('epoch', next_at) FROM pgtick._plan
-                     WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1),
+        'due_next', (SELECT date_part('epoch', fire_at) FROM pgtick._plan
+                     WHERE fire_at IS NOT NULL ORDER BY fire_at LIMIT 1),
         'to_plan', (SELECT true FROM pgtick._replan ORDER BY id LIMIT 1),
         'now', date_part('epoch', clock_timestamp()));
 END $$;

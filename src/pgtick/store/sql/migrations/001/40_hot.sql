@@ -28,10 +28,12 @@ CREATE TABLE pgtick._plan (
     ended_at timestamptz,     -- when the last run of an @after job ended
     since timestamptz NOT NULL,  -- job.since as planned for
     delay interval NOT NULL,  -- this job's share of its jitter
+    fire_at timestamptz
+        GENERATED ALWAYS AS ((next_at AT TIME ZONE 'UTC' + delay) AT TIME ZONE 'UTC') STORED,
     kind text NOT NULL,       -- cron, interval, after, once, reboot or manual
     timing text NOT NULL      -- JSON; jobs that share it share one calculation
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000);
-CREATE INDEX ON pgtick._plan (next_at) WHERE next_at IS NOT NULL;
+CREATE INDEX ON pgtick._plan (fire_at) WHERE fire_at IS NOT NULL;
 
 CREATE TYPE pgtick._flight_state AS ENUM (
     'taken',    -- a node has it
