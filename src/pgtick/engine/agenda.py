@@ -2,8 +2,9 @@
 
 import logging
 import random
+from collections import Counter
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from pgtick.engine.run import Json
 from pgtick.schedule import planning
@@ -15,36 +16,50 @@ _FIRST_BATCH = 200  # small, so that the first runs of a burst need not wait for
 _BATCH = 1000
 
 
+class _Entry(NamedTuple):
+    fire_at: float
+    due: datetime
+    timing: str
+    login: tuple[int, str]
+    jobs: list[int]
+
+
 class Agenda:
     def __init__(self) -> None:
-        self._entries: list[tuple[float, datetime, str, list[int]]] = []  # the earliest last
+        self._entries: list[_Entry] = []  # the earliest last
         self._batch = _FIRST_BATCH
 
     @property
     def earliest(self) -> float | None:
-        return self._entries[-1][0] if self._entries else None
+        return self._entries[-1].fire_at if self._entries else None
 
     def replace(self, groups: list[Any]) -> None:
         entries = []
-        for timing, due_text, fire_text, jobs in groups:
+        for timing, due_text, fire_text, owner, database, jobs in groups:
             due, fire_at = datetime.fromisoformat(due_text), datetime.fromisoformat(fire_text)
             for start in range(0, len(jobs), _FIRST_BATCH):
-                entries.append(
-                    (fire_at.timestamp(), due, timing, jobs[start : start + _FIRST_BATCH])
-                )
+                some = jobs[start : start + _FIRST_BATCH]
+                entries.append(_Entry(fire_at.timestamp(), due, timing, (owner, database), some))
         random.shuffle(entries)  # so that nodes do not all try for the same jobs
-        self._entries = sorted(entries, key=lambda entry: -entry[0])
+        self._entries = sorted(entries, key=lambda entry: -entry.fire_at)
+
+    def runs_by_login(self) -> Counter[tuple[int, str]]:
+        """In the order in which they will be fired."""
+        runs: Counter[tuple[int, str]] = Counter()
+        for entry in reversed(self._entries):
+            runs[entry.login] += len(entry.jobs)
+        return runs
 
     def forget_before(self, due_next: float | None) -> None:
         """Another node has fired these."""
-        while self._entries and (due_next is None or self._entries[-1][0] < due_next - 1e-6):
+        while self._entries and (due_next is None or self._entries[-1].fire_at < due_next - 1e-6):
             self._entries.pop()
 
     def ripe(self, now: float) -> list[Json]:
         groups: list[Json] = []
         room = self._batch
-        while self._entries and self._entries[-1][0] <= now and room > 0:
-            fire_at, due, timing, jobs = self._entries.pop()
+        while self._entries and self._entries[-1].fire_at <= now and room > 0:
+            fire_at, due, timing, _, jobs = self._entries.pop()
             room -= len(jobs)
             try:
                 # A job with jitter lives by a clock that is its share behind.

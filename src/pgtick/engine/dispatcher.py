@@ -6,6 +6,7 @@ import random
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from pgtick.engine.agenda import Agenda, make_plans
 from pgtick.engine.run import Login, Run
@@ -28,6 +29,10 @@ _SCHEMA_IS_GONE = ("3F000", "42P01", "42883")
 
 class JudgedDead(Exception):
     """Another node has taken this one's runs over."""
+
+
+def _logins(rows: list[list[Any]]) -> dict[tuple[int, str], Login]:
+    return {(row[0], row[1]): Login(*row) for row in rows}
 
 
 class Dispatcher:
@@ -115,7 +120,7 @@ class Dispatcher:
         node.is_paused, self._to_plan = answer["paused"], answer["to_plan"]
         self._ready_next = answer["ready_next"]
         if answer["runs"]:
-            logins = {(row[0], row[1]): Login(*row) for row in answer["logins"]}
+            logins = _logins(answer["logins"])
             now = time.monotonic()
             workers.add([Run(row, logins[row[5], row[6]], ticket, now) for row in answer["runs"]])
         node.is_crowded = workers.running + workers.waiting >= node.settings.max_running and (
@@ -153,7 +158,8 @@ class Dispatcher:
                 and not node.is_paused
                 and (not self._warming or self._warming.done())
             ):
-                wanted = [(Login(*login), runs) for login, runs in soon["logins"]]
+                logins, runs = _logins(soon["logins"]), agenda.runs_by_login()
+                wanted = [(logins[key], count) for key, count in runs.items() if key in logins]
                 self._warming = asyncio.create_task(node.pool.warm(wanted))
 
     def _measure_stock(self) -> None:

@@ -48,10 +48,16 @@ class Pool:
         self._counts: Counter[tuple[int, str]] = Counter()
         self._opening: list[tuple[int, str]] = []
         self._retry_at: dict[tuple[int, str], float] = {}
+        self.warmed: set[str] = set()
+        """Keys of logins whose sessions were opened ahead, and have not been used yet."""
         self._sweeper: asyncio.TimerHandle | None = None
 
     def count(self, login: Login) -> int:
         return self._counts[login[:2]]
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._logins) + len(self._opening) >= self._settings.max_running
 
     def has_idle(self, login: Login) -> bool:
         return bool(self._idle.get(login[:2]))
@@ -63,6 +69,8 @@ class Pool:
         return not self._retry_at or self._retry_at.get(login[:2], 0) <= time.monotonic()
 
     def take(self, login: Login) -> Session | None:
+        if self.warmed:
+            self.warmed.discard(login.key)
         idle = self._idle.get(login[:2])
         while idle:
             session = idle.pop()
@@ -101,7 +109,7 @@ class Pool:
                 sqlstate="3D000",
             )
         conninfo, role = self._conninfo(login, f"pgtick {self._node_id()}.{next(self._numbers)}")
-        if len(self._logins) + len(self._opening) >= self._settings.max_running:
+        if self.is_full:
             self._close_oldest()
         self._opening.append(login[:2])
         try:
@@ -142,10 +150,11 @@ class Pool:
             missing += [login] * (min(runs, max(runs * cap // total, 1)) - self.count(login))
 
         async def open_some() -> None:
-            while missing and len(self._logins) + len(self._opening) < cap:
+            while missing and not self.is_full:
                 if self.may_open(login := missing.pop(0)):
                     with suppress(Failure, Refusal, Later, SqlError, SessionLost):
                         self.put(await self.open(login))  # the run itself will say what is wrong
+                        self.warmed.add(login.key)
 
         await asyncio.gather(*(open_some() for _ in range(min(len(missing), _WARMED_AT_ONCE))))
 
@@ -176,15 +185,17 @@ class Pool:
         return Later(0, f"it waits for a connection: {reason}")
 
     def _forget(self, session: Session) -> None:
-        key = self._logins.pop(session)[:2]
+        login = self._logins.pop(session)
+        key = login[:2]
         self._counts[key] -= 1
         if not self._counts[key]:
             del self._counts[key]
+            self.warmed.discard(login.key)
 
     def _close_oldest(self) -> None:
         idle = [s for sessions in self._idle.values() for s in sessions if not s.wire.closed]
         if idle:
-            min(idle, key=lambda session: session.used_at).close()
+            min(idle, key=lambda s: (self._logins[s].key in self.warmed, s.used_at)).close()
 
     def _sweep_soon(self) -> None:
         self._sweeper = asyncio.get_running_loop().call_later(0.5, self._sweep)

@@ -16,6 +16,7 @@ from pgtick.engine.services import Services
 
 _TICK_SECONDS = 0.01
 _DRAINING_TICKS = 3  # a queue that will be empty this soon gets no more sessions
+_RUNS_A_SESSION = 16  # short runs that are worth closing another login's session for
 _VISIBLE_SECONDS = 0.05  # a run that has lasted this long shows as running
 _TURN_SECONDS = 0.05  # that a login waits for a place before another must give one up
 _PATIENCE_SECONDS = 0.25  # then a run that has not started is offered to other nodes again
@@ -74,7 +75,8 @@ class Workers:
         shares = dict.fromkeys(map(str, self._served_at), 1)
         for (oid, _), lane in self._lanes.items():
             shares[str(oid)] = shares.get(str(oid), 0) + lane.workers + len(lane.waiting)
-        return shares
+        # Before their sessions have to make room for others.
+        return shares | dict.fromkeys(self._node.pool.warmed, -1)
 
     def nudge(self, nudges: dict[int, tuple[str | None, str | None]]) -> None:
         self._give_back([run for run in self._queued() if run.id in nudges])
@@ -195,23 +197,34 @@ class Workers:
     def _tick(self) -> None:
         self._ticker = None
         now = time.monotonic()
-        unmarked = [item for item in self._attempts.items() if not item[0].is_marked]
-        for attempt, began in unmarked:
-            if now - began > _VISIBLE_SECONDS and not attempt.is_connecting:
-                attempt.mark_start()
+        slow, has_unmarked = set(), False
+        for attempt, began in self._attempts.items():
+            if attempt.is_connecting:
+                self._attempts[attempt] = now
+            elif now - began > _VISIBLE_SECONDS:
+                slow.add(attempt.run.login[:2])
+                if not attempt.is_marked:
+                    attempt.mark_start()
+            has_unmarked |= not attempt.is_marked
         stale = []
-        for lane in self._lanes.values():
+        for key, lane in self._lanes.items():
             if lane.waiting:
-                is_draining = len(lane.waiting) <= lane.finished * _DRAINING_TICKS
-                # While sessions are still opening, nothing shows how fast the runs are.
-                if not is_draining and not self._node.pool.is_opening(lane.login):
-                    grown = lane.workers * 2 if lane.finished else self._cap
-                    lane.allowance = max(lane.allowance, grown)
-                if now - lane.waiting[0].taken_at > _PATIENCE_SECONDS:
+                self._widen(lane, is_slow=key in slow)
+                if key in slow or not lane.workers:
                     stale += [r for r in lane.waiting if now - r.taken_at > _PATIENCE_SECONDS]
             lane.finished = 0
         self._give_back(stale)
         if self.waiting > len(self._exclusive):
             self._start()
-        elif unmarked:
+        elif has_unmarked:
             self._tick_soon()
+
+    def _widen(self, lane: _Lane, is_slow: bool) -> None:
+        pool, waiting = self._node.pool, len(lane.waiting)
+        # While sessions are still opening, nothing shows how fast the runs are.
+        if waiting <= lane.finished * _DRAINING_TICKS or pool.is_opening(lane.login):
+            return
+        if is_slow or not (pool.is_full or lane.finished):
+            lane.allowance = self._cap
+        elif not pool.is_full or waiting > lane.workers * _RUNS_A_SESSION:
+            lane.allowance = max(lane.allowance, lane.workers * 2)

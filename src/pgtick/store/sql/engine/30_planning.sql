@@ -16,23 +16,21 @@ BEGIN
     )) END;
 END $$;
 
--- Due times up to then, with the jobs that share each; and the logins that the first will need.
+-- Due times up to then, each with the jobs that share it and a login; and those logins.
 CREATE OR REPLACE FUNCTION pgtick._due(until timestamptz) RETURNS json LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (
-        WITH soon AS MATERIALIZED (
-            SELECT job_id, next_at, fire_at, timing FROM pgtick._plan
-            WHERE fire_at <= until ORDER BY fire_at LIMIT 50000
+        WITH shared AS MATERIALIZED (
+            SELECT fire_at, next_at, timing COLLATE "C", j.owner::oid, j.database COLLATE "C",
+                   array_agg(job_id) AS jobs
+            FROM (SELECT * FROM pgtick._plan WHERE fire_at <= until ORDER BY fire_at LIMIT 50000) AS p
+            LEFT JOIN pgtick._job j ON pgtick._probe(j.id, job_id)
+            GROUP BY 1, 2, 3, 4, 5
         ) SELECT json_build_object(
-            'groups', (SELECT json_agg(json_build_array(timing, next_at, fire_at, jobs)) FROM (
-                SELECT timing COLLATE "C", next_at, fire_at, array_agg(job_id) AS jobs
-                FROM soon GROUP BY 3, 2, 1
-            ) AS shared),
-            'logins', (SELECT json_agg(json_build_array(pgtick._login(owner, database), runs)) FROM (
-                SELECT j.owner, j.database, count(*) AS runs
-                FROM (SELECT job_id FROM soon WHERE fire_at > now() LIMIT 200) AS first
-                JOIN pgtick._job j ON pgtick._probe(j.id, job_id) WHERE NOT j.fresh_session
-                GROUP BY 1, 2 ORDER BY 3 DESC
+            'groups', (SELECT json_agg(json_build_array(
+                timing, next_at, fire_at, owner::bigint, database, jobs)) FROM shared),
+            'logins', (SELECT json_agg(pgtick._login(owner, database COLLATE "default")) FROM (
+                SELECT DISTINCT owner, database FROM shared WHERE fire_at > now() AND owner IS NOT NULL
             ) AS needed)));
 END $$;
 

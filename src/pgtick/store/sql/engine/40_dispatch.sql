@@ -1,7 +1,7 @@
 -- A node's two hot calls: dispatch and fence.
 
 -- Gives a node up to `want` ready runs. Lanes of owners who have had least of the node come
--- first, so that one owner's backlog cannot starve another.
+-- first, so that one owner's backlog cannot starve another. `shares` can also put a login first.
 CREATE OR REPLACE FUNCTION pgtick._take(
     node pgtick._node, want integer, new_ticket bigint, shares jsonb, avoid jsonb,
     OUT taken bigint[], OUT ready_next timestamptz
@@ -24,14 +24,15 @@ BEGIN
         )
         SELECT lane, ready_at, needs ->> 2 AS group_name,
                count(*) FILTER (WHERE ready_at <= now) OVER () AS lanes
-        FROM head, LATERAL (SELECT lane::jsonb OFFSET 0) AS parsed (needs)
+        FROM head, LATERAL (SELECT lane::jsonb OFFSET 0) AS parsed (needs),
+            format('%s/%s', needs ->> 0, needs ->> 1) AS login
         WHERE coalesce(needs ->> 3, node.name) = node.name
           AND (needs -> 4 = 'null' OR to_jsonb(node.allow) @> (needs -> 4))
-          AND NOT avoid ? format('%s/%s', needs ->> 0, needs ->> 1)
+          AND NOT avoid ? login
           AND NOT pgtick._leaves_copy(site, needs)
         ORDER BY ready_at > now,
-                 CASE WHEN needs -> 2 = 'null' AND ready_at <= now THEN (shares ->> (needs ->> 0))::int END
-                     NULLS FIRST,
+                 CASE WHEN needs -> 2 = 'null' AND ready_at <= now
+                      THEN coalesce(shares -> login, shares -> (needs ->> 0), '0')::int ELSE 0 END,
                  ready_at, lane
     LOOP
         IF open.ready_at > now THEN
