@@ -17,6 +17,13 @@ BEGIN
     RETURN CASE WHEN call < {calls} THEN 'AGAIN' ELSE 'DONE' END;
 END $$"""
 
+_STARTS = {
+    "A job with repeat": """SELECT pgtick.run_now(pgtick.schedule('loop', NULL, 'SELECT tick(0)',
+        repeat => 'until_done', loops => %s, repeat_pause => %s))""",
+    "cron.Register": """SELECT cron.Register('tick(integer)',
+        _Processes := %s, _IntervalAGAIN := %s)""",
+}
+
 _BATCH = "DELETE FROM events WHERE id IN (SELECT id FROM events ORDER BY id LIMIT 10000)"
 _PURGE = f"""
 CREATE PROCEDURE purge() LANGUAGE plpgsql AS $$
@@ -30,33 +37,32 @@ END $$"""
 
 
 def loops(rig):
-    """cron.Register with no pause, beside pgbench; and how well a pause is kept"""
+    """Loops with no pause, beside pgbench; and how well a pause is kept"""
     db, calls = rig.pgtick(), rig.size(5000, least=16)
     db.node()
     db.sql("CREATE SEQUENCE calls")
     for count, share in ((1, 1 / 5), (8, 1 / 3)):
-        rates, references = [], []
+        rates, references = {name: [] for name in _STARTS}, []
         for _ in range(rig.repeats):
-            times = _loop(db, calls, count, "0")
-            rates.append((len(times) - 1) / (times[-1] - times[0]))
+            for name, start in _STARTS.items():
+                times = _loop(db, start, calls, count, "0")
+                rates[name].append((len(times) - 1) / (times[-1] - times[0]))
             length = f"--transactions={calls // count}"
             references.append(pgbench.rate(db, "SELECT tick(0)", count, length))
-        name, reference = f"Loops side by side: {count}", ("pgbench", median(references))
-        yield Figure(name, median(rates), "calls/s", reference, ratio=at_least(share))
-    times = _loop(db, rig.size(30, least=5), 1, "100 ms")
+        for name, measured in rates.items():
+            title, reference = f"{name}, {count} side by side", ("pgbench", median(references))
+            yield Figure(title, median(measured), "calls/s", reference, ratio=at_least(share))
+    times = _loop(db, _STARTS["cron.Register"], rig.size(30, least=5), 1, "100 ms")
     error = median(abs(b - a - 0.1) * 1000 for a, b in itertools.pairwise(times))
     yield Figure("A 100 ms pause is off by, median", error, "ms", limit=at_most(5))
 
 
-def _loop(db, calls, count, pause):
+def _loop(db, start, calls, count, pause):
     """Gives the instant of each call."""
     db.sql(f"TRUNCATE ledger; ALTER SEQUENCE calls RESTART; {_TICK.format(calls=calls)}")
     after = db.one("SELECT coalesce(max(id), 0) FROM pgtick.run")
     runs = f"FROM pgtick.run WHERE id > {after}"
-    db.sql(
-        "SELECT cron.Register('tick(integer)', _Processes := %s, _IntervalAGAIN := %s)",
-        [count, pause],
-    )
+    db.sql(start, [count, pause])
     poll(db, f"SELECT count(finished_at) >= {count} {runs}")
     ledger.check_history(db, count, after)
     made = calls + count - 1  # Each loop hears DONE once.

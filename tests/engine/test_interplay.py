@@ -129,6 +129,17 @@ def test_one_failed_loop_keeps_a_dependent_job_from_running(live):
         live.wait("SELECT true FROM pgtick.run WHERE status = 'failed'")
     live.wait("SELECT true FROM pgtick.run WHERE status = 'succeeded'")
     assert statuses(live, child) == ["skipped"]
+    assert live.one("SELECT failures_in_a_row FROM pgtick.job_status WHERE id = %s", [parent]) == 1
+
+
+def test_a_new_owner_does_not_see_the_last_message_of_a_job_without_history(live):
+    alice = live.new_role()
+    job = add(live, "SELECT 'private'::int", schedule="@once", history="none")
+    live.wait("SELECT last_message LIKE '%%private%%' FROM pgtick.job_status")
+    live.sql("UPDATE pgtick.job SET owner = %s WHERE id = %s", [alice.role, job])
+    assert alice.sql("SELECT last_status, last_message FROM pgtick.job_status") == [
+        ("failed", None)
+    ]
 
 
 def test_after_goes_on_however_it_is_spaced(live):

@@ -143,7 +143,9 @@ LEFT JOIN LATERAL (
      WHERE job_id BETWEEN j.id AND j.id AND due_count IS NULL
      ORDER BY job_id DESC, id DESC LIMIT 1)
     UNION ALL
-    SELECT NULL, status, started_at, finished_at, message FROM pgtick._summary WHERE job_id = j.id
+    SELECT NULL, status, started_at, finished_at,
+           CASE WHEN owner = j.owner OR pgtick._is_admin() THEN message END
+    FROM pgtick._summary WHERE job_id = j.id
     ORDER BY finished_at DESC, id LIMIT 1
 ) AS last ON true;
 

@@ -54,7 +54,8 @@ BEGIN
     SET due_count = due_count + times, last_scheduled_at = latest, finished_at = clock_timestamp()
     WHERE id = (
         SELECT id FROM pgtick._history
-        WHERE id = (SELECT id FROM pgtick._history WHERE job_id = job.id ORDER BY id DESC LIMIT 1)
+        WHERE id = (SELECT id FROM pgtick._history WHERE pgtick._probe(job_id, job.id)
+                    ORDER BY job_id DESC, id DESC LIMIT 1)
           AND (status, message, last_scheduled_at) = (verdict, why, previous)
         FOR UPDATE SKIP LOCKED)
     RETURNING id INTO run;

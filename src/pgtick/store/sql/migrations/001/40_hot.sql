@@ -90,6 +90,7 @@ CREATE TABLE pgtick._met (
 -- The last result of jobs that keep no history of their successes.
 CREATE TABLE pgtick._summary (
     job_id bigint PRIMARY KEY,
+    owner regrole NOT NULL,
     status text NOT NULL,
     started_at timestamptz,
     finished_at timestamptz NOT NULL,
