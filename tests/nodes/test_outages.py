@@ -7,7 +7,7 @@ import pytest
 from chaos.oracle import judge
 from chaos.scenarios import dsn_of_all
 from chaos.workload import Workload
-from pgtick.engine.node import _supervise
+from pgtick.engine.supervision import supervise
 from support.ledger import add_ticks, await_ticks, ending, note, start
 
 OF_NODES = "pg_stat_activity WHERE datname = current_database() AND application_name ^@ 'pgtick'"
@@ -125,7 +125,7 @@ def test_a_background_task_that_fails_is_logged_and_started_again(caplog, error)
             raise errors.pop()
         caplog.records.append("finished")
 
-    asyncio.run(_supervise("pruning", task))
+    asyncio.run(supervise("pruning", task))
     assert "pruning failed, and starts again" in caplog.text
     assert "no space" in caplog.text
     assert caplog.records[-1] == "finished"

@@ -1,7 +1,7 @@
 """One execution of a step: in a transaction, or at most once."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -274,10 +274,10 @@ def decode(parameter: str | None) -> Any:
 
 async def login_for(attempt: Attempt, step: Step) -> Login:
     login = attempt.run.login
-    if step.database in (None, login.database):
+    if step.database is None or step.database == login.database:
         return login
-    question: Callable[[Any], Awaitable[Any]] = lambda c: c.login(login.oid, step.database)  # noqa: E731
-    return Login(*await attempt.node.link.ask(question))
+    database = step.database
+    return Login(*await attempt.node.link.ask(lambda c: c.login(login.oid, database)))
 
 
 def _shown(parameter: str) -> str:

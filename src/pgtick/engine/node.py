@@ -8,12 +8,9 @@ import os
 import random
 import signal
 import socket
-import threading
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 import tzdata  # type: ignore[import-untyped]
@@ -28,7 +25,8 @@ from pgtick.engine.pool import Pool
 from pgtick.engine.services import Services
 from pgtick.engine.settings import NodeSettings
 from pgtick.engine.state import NodeState
-from pgtick.engine.upkeep.tasks import Task, side_tasks
+from pgtick.engine.supervision import first, in_daemon, supervise
+from pgtick.engine.upkeep.tasks import side_tasks
 from pgtick.engine.workers import Workers
 from pgtick.schedule.clock import zone_names
 from pgtick.store import site
@@ -37,19 +35,16 @@ from pgtick.store.schema import NewerSchemaError, SchemaError
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
-ExtraTasks = Callable[[NodeState], dict[str, Task]]
-
 SHUTDOWN_STATUS = 5  # after the Shutdown built-in, as in pg_timetable
 _LONGEST_BACK_OFF = 1.0  # well inside the time that other nodes allow after a restart
 _PARTING_SECONDS = 5.0
 
 
-def run_node(settings: NodeSettings, extra_tasks: ExtraTasks | None = None) -> int:
+def run_node(settings: NodeSettings) -> int:
     """Serve until told to stop, and give the exit status."""
 
     async def main() -> int:
-        return await Node(settings).run(extra_tasks)
+        return await Node(settings).run()
 
     # A burst makes short-lived objects by the thousand, and each collection would walk the modules.
     gc.freeze()
@@ -91,17 +86,16 @@ class Node:
             self._node, self._workers, self._chores_due.set, self._on_newer_schema
         )
 
-    async def run(self, extra_tasks: ExtraTasks | None) -> int:
+    async def run(self) -> int:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._on_signal)
         tasks = side_tasks(self._settings.upkeep, self._state)
-        tasks |= extra_tasks(self._state) if extra_tasks else {}
         tasks |= {"fence": self._node.fence.serve, "chores": self._chores, "watch": self._watch}
-        side = [asyncio.create_task(_supervise(name, task)) for name, task in tasks.items()]
+        side = [asyncio.create_task(supervise(name, task)) for name, task in tasks.items()]
         serving = asyncio.create_task(self._serve())
         try:
-            await _first(self._stopping.wait(), asyncio.shield(serving))
+            await first(self._stopping.wait(), asyncio.shield(serving))
             await self._drain()
         finally:
             for task in (serving, *side):
@@ -142,7 +136,7 @@ class Node:
                 continue
             failures, complaint = 0, None
             try:
-                await _first(
+                await first(
                     self._dispatcher.serve(control, self._id, self._join),
                     self._heartbeat.serve(control, self._id),
                     control.lost.wait(),
@@ -159,7 +153,7 @@ class Node:
             self._workers.give_back_waiting()
 
     async def _connect(self) -> Control:
-        found, keywords = await _in_daemon(site.survey, self._keywords, not self._started_at)
+        found, keywords = await in_daemon(site.survey, self._keywords, not self._started_at)
         control = await Control.open(found, keywords, self._id)
         try:
             self._node.outbox.forget_commits()
@@ -252,7 +246,7 @@ class Node:
         workers.give_back_waiting()
         self._dispatcher.wake()
         self._heartbeat.wake()
-        await _first(self._quiet(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
+        await first(self._quiet(), self._hurry.wait(), asyncio.sleep(self._settings.grace))
         workers.cut_short("its node was stopped", is_crash=False)
         with suppress(TimeoutError, ControlLost, ControlError):
             async with asyncio.timeout(_PARTING_SECONDS):
@@ -276,47 +270,3 @@ def _is_mistake(error: Exception) -> bool:
     if isinstance(error, psycopg.OperationalError):
         return not site.is_passing(error)
     return not isinstance(error, ControlLost | ControlError)
-
-
-async def _first(*awaitables: Awaitable[object]) -> None:
-    """Until one of them ends. Its error is raised; the others are cancelled."""
-    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    errors = [error for task in done if (error := task.exception())]
-    if errors:
-        raise max(errors, key=lambda error: not isinstance(error, ControlLost))
-
-
-async def _supervise(name: str, task: Task) -> None:
-    failures = 0
-    while True:
-        started = time.monotonic()
-        try:
-            await task()
-            return
-        except (psycopg.Error, ControlError, OSError) as error:
-            logger.warning("%s failed, and starts again: %s", name, site.one_line(error))
-        except Exception:
-            logger.exception("%s failed, and starts again", name)
-        failures = 1 if time.monotonic() - started > 60 else failures + 1
-        await asyncio.sleep(min(failures, 30))
-
-
-async def _in_daemon(function: Callable[..., T], *arguments: object) -> T:
-    """In a thread that cannot keep the process alive while it waits for a silent server."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from pgtick.engine import recovery
 from pgtick.engine.attempt import Attempt, FenceRefused
@@ -12,6 +12,7 @@ from pgtick.engine.logins import Refusal
 from pgtick.engine.loops import Loop
 from pgtick.engine.peers import GONE_SECONDS
 from pgtick.engine.progress import allow_again
+from pgtick.engine.reporting import report
 from pgtick.engine.run import CutShort, Failure, Json, Later, Step
 from pgtick.steps.context import StepError
 from pgtick.steps.session import SessionLost
@@ -35,7 +36,7 @@ async def perform(attempt: Attempt) -> None:
     attempt.is_marked = True
     if attempt.start_mark:
         await attempt.start_mark_stored()
-    _report(attempt, returned)
+    report(attempt, returned)
     for session in attempt.sessions[:]:
         await attempt.release(session)
 
@@ -182,7 +183,7 @@ async def _after_trouble(attempt: Attempt, error: Exception) -> Json:
     elif isinstance(error, ControlLost | ControlError):
         error = Later(0.5 if isinstance(error, ControlError) else 0)
     if isinstance(error, Later) and not was_settling:
-        if attempt.is_marked or attempt.progress or attempt.transaction:
+        if error.delay or attempt.is_marked or attempt.progress or attempt.transaction:
             return {"delay": error.delay, "note": error.note}
         return {"untouched": True, "note": error.note}
 
@@ -219,46 +220,3 @@ def _describe(failure: Failure) -> Json:
         "output": failure.output,
         "step": failure.step,
     }
-
-
-def _report(attempt: Attempt, returned: Json | None) -> None:
-    run, node, progress = attempt.run, attempt.node, attempt.progress
-    now = node.clock.now()
-    facts: Json = {"started": attempt.started, "finished": now, "pid": attempt.pid}
-    if attempt.is_committed:
-        facts["fenced"] = True
-    if run.details:
-        if attempt.records:
-            facts["steps"] = attempt.records
-        if orphan := run.details["orphan"]:
-            facts["node"] = orphan.get("node")
-        facts |= {key: progress[key] for key in progress.keys() & {"calls", "rows", "ignored"}}
-        facts["woken"] = attempt.nudge == "wake"
-    if returned is None:
-        facts["status"] = "succeeded"
-        if attempt.notices:
-            facts["notices"] = attempt.notices
-        facts |= progress["end"]
-        if facts.get("ignored"):
-            facts["message"] = f"an error was ignored: {facts['ignored']}"
-        node.outbox.end(run, facts)
-    elif returned.get("untouched"):
-        node.outbox.hand_back(run, returned)
-        return
-    else:
-        if "orphan" not in returned:
-            facts["progress"] = progress
-        if attempt.carry_is_new:
-            facts["carry"] = attempt.carry
-        node.outbox.hand_back(run, facts := facts | returned)
-
-    status = facts.get("status")
-    if status not in (None, "succeeded", "skipped"):
-        name, message = run.job_name or run.job_id, facts["message"].strip()
-        verdict = status if returned is None else "will be tried again"
-        logger.warning("job %r, run %d: %s: %s", name, run.id, verdict, message[:500])
-    if status and node.observers and attempt.started:
-        is_timely = run.attempt == 1 and run.origin == "schedule"
-        due = datetime.fromisoformat(run.scheduled_at).timestamp() if is_timely else attempt.started
-        for observer in node.observers:
-            observer(status, attempt.started - due, now - attempt.started)
