@@ -3,16 +3,17 @@
 Inline passwords are read as a placeholder, and saving a placeholder keeps the stored password.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import psycopg
 
 from pgtick.errors import UserError
 from pgtick.schedule.options import JOB_OPTIONS, STEP_OPTIONS, Option
-from pgtick.store import exact_json, redact
+from pgtick.store import exact_json
 from pgtick.store.query import NotFound, Row, instant, rows, value
 from pgtick.store.schema import Connection
+from pgtick.store.step_passwords import with_passwords_of, without_passwords
 
 _JOB_KEYS = ("id", *(option.name for option in JOB_OPTIONS), "source", "steps")
 _STEP_KEYS = ("id", *(option.name for option in STEP_OPTIONS), "more_parameters")
@@ -103,15 +104,6 @@ def _for_people(job: Row) -> Row:
     return {key: job[key] for key in _JOB_KEYS} | {"steps": steps}
 
 
-def without_passwords(step: Row) -> Row:
-    return _map_passwords(
-        step,
-        {},
-        lambda text, _: redact.redact_connection(text),
-        lambda parameter, _: redact.redact_parameter(parameter),
-    )
-
-
 def restored_steps(steps: list[Row], stored: list[Row]) -> list[Row]:
     """Pairs steps with stored ones as pgtick._save_steps does: by id, else by place."""
     by_id = any("id" in step for step in steps)
@@ -130,39 +122,12 @@ def restored_steps(steps: list[Row], stored: list[Row]) -> list[Row]:
 
 def _restored(step: Row, before: Row) -> Row:
     """Put back what reading the step has hidden or rounded."""
-    same_program = all(step.get(key) == before.get(key) for key in ("kind", "command"))
-
-    def restore_parameter(new: Any, stored: Any) -> Any:
-        restored = redact.restore_parameter(new, stored)
-        if restored != new and not same_program:
-            raise ValueError("the step's command has changed, so give its password again")
-        return restored
-
-    step = _map_passwords(step, before, redact.restore_connection, restore_parameter)
+    step = with_passwords_of(before, step)
     return step | {
         key: exact_json.with_digits_of(before.get(key), step[key])
         for key in ("parameters", "more_parameters")
         if key in step
     }
-
-
-def _map_passwords(
-    step: Row,
-    before: Row,
-    in_connection: Callable[[str, Any], str],
-    in_parameter: Callable[[Any, Any], Any],
-) -> Row:
-    """Copy a step, changing each value that can hold a password, given its like in `before`."""
-    step = dict(step)
-    if step.get("connection"):
-        step["connection"] = in_connection(step["connection"], before.get("connection"))
-    step["parameters"] = in_parameter(step.get("parameters"), before.get("parameters"))
-    old = {more["position"]: more["value"] for more in before.get("more_parameters") or []}
-    step["more_parameters"] = [
-        more | {"value": in_parameter(more.get("value"), old.get(more.get("position")))}
-        for more in step.get("more_parameters") or []
-    ] or None
-    return step
 
 
 def _with_defaults(given: Mapping[str, Any], options: Iterable[Option], keys: Sequence[str]) -> Row:

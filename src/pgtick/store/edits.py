@@ -13,6 +13,7 @@ from pgtick.store import definitions, exact_json, quoting
 from pgtick.store.query import Row, value
 from pgtick.store.quoting import literal
 from pgtick.store.schema import Connection
+from pgtick.store.step_passwords import without_passwords
 
 _NEW_STEP: Row = {"id": None} | {option.name: option.default for option in STEP_OPTIONS}
 
@@ -77,7 +78,7 @@ def _with_steps(first: list[str], job_id: str, steps: Sequence[Row], stored: lis
     in_order = [step.get("id") for step in steps] == [id for id in old if id in kept]
     befores = [old.get(step.get("id"), _NEW_STEP) for step in steps]
     wanted = [
-        definitions.without_passwords(before) | step | ({} if in_order else {"position": 10 * n})
+        without_passwords(before) | step | ({} if in_order else {"position": 10 * n})
         for n, (before, step) in enumerate(zip(befores, steps, strict=True), 1)
     ]
     afters = definitions.restored_steps(wanted, stored)
@@ -87,7 +88,7 @@ def _with_steps(first: list[str], job_id: str, steps: Sequence[Row], stored: lis
         # As text, since to Python 1, 1.0 and true are all equal.
         if changed := [o.name for o in STEP_OPTIONS if repr(after[o.name]) != repr(before[o.name])]:
             edit.statements.append(_write_step(job_id, after, changed))
-            edit.shown.append(_write_step(job_id, definitions.without_passwords(after), changed))
+            edit.shown.append(_write_step(job_id, without_passwords(after), changed))
     return edit
 
 

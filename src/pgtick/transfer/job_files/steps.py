@@ -4,21 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from pgtick.store.catalog import Definition, to_json
-from pgtick.store.redact import (
-    redact_connection,
-    redact_parameter,
-    restore_connection,
-    restore_parameter,
-)
+from pgtick.store.step_passwords import PasswordNeeded, with_passwords_of, without_passwords
 from pgtick.transfer.job_files import layout
 from pgtick.transfer.job_files.reading import Wanted
 
 
 def _as_exported(step: Definition) -> str:
+    step = without_passwords(step)
     more = [item["value"] for item in step["more_parameters"] or []]
-    parameters = [redact_parameter(value) for value in (step["parameters"], *more)]
-    connection = redact_connection(step["connection"]) if step["connection"] else ""
-    return to_json([step["name"], step["command"], connection, parameters])
+    return to_json(
+        [step["name"], step["command"], step["connection"] or "", step["parameters"], more]
+    )
 
 
 # From the surest sign that two steps are the same one to the weakest.
@@ -47,31 +43,10 @@ def carry_over(wanted: list[Wanted], stored: list[Definition]) -> None:
     for index, new in enumerate(wanted):
         old = pairs.get(index, {})
         new.definition["id"] = None if has_ties else old.get("id")
-        _restore_passwords(new, old)
-
-
-def _restore_passwords(wanted: Wanted, old: Definition) -> None:
-    def restored(key: str, restore: Callable[[Any, Any], Any], new: Any, stored: Any) -> Any:
         try:
-            return new and restore(new, stored)
-        except ValueError as error:
-            raise wanted.keys[key].error(str(error)) from None
-
-    step = wanted.definition
-    step["connection"] = restored(
-        "connection", restore_connection, step["connection"], old.get("connection")
-    )
-    # Another program, or another server, is not the one that the password was meant for.
-    receiver = ("kind", "connection") if step["kind"] == "sql" else ("kind", "command")
-    if any(step[key] != old.get(key) for key in receiver):
-        old = {}
-    step["parameters"] = restored(
-        "parameters", restore_parameter, step["parameters"], old.get("parameters")
-    )
-    old_values = {item["position"]: item["value"] for item in old.get("more_parameters") or []}
-    for item in step["more_parameters"] or []:
-        stored = old_values.get(item["position"])
-        item["value"] = restored("more_parameters", restore_parameter, item["value"], stored)
+            new.definition.update(with_passwords_of(old, new.definition))
+        except PasswordNeeded as error:
+            raise new.keys[error.key].error(str(error)) from None
 
 
 def differ(new: list[Definition], old: list[Definition]) -> bool:

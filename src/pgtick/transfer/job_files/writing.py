@@ -8,8 +8,8 @@ from typing import Any
 from pgtick.schedule.options import Option
 from pgtick.store import catalog
 from pgtick.store.catalog import Definition, Stored
-from pgtick.store.definitions import without_passwords
 from pgtick.store.schema import Connection
+from pgtick.store.step_passwords import without_passwords
 from pgtick.transfer.job_files import layout
 
 # The source of a pgcronjob process. Its command means nothing without its row in cron.Jobs.
