@@ -1,6 +1,7 @@
 """Fixtures for every test. docs/development.md describes them."""
 
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,9 @@ from support import LocalServer, PgBouncer, Proxy, Replica, Sandbox
 # A developer's own libpq and pgtick settings must not steer the tests.
 for name in [name for name in os.environ if name.startswith("PG") and name != "PGTICK_PG_BIN"]:
     del os.environ[name]
+
+# A shell ignores Ctrl-C for what it starts in the background, and commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,9 @@ def test_a_group_caps_runs_over_all_nodes_and_the_longest_due_goes_first(pg):
     roles = [pg, pg.new_role()] * 6
     command = f"{GATE}; SELECT pg_sleep(0.02)"
     ids = [start(role, add(role, command, concurrency_group="two")) for role in roles]
+    pg.sql("UPDATE pgtick.setting SET paused = true")  # until all can be taken in one turn
     pg.node(), pg.node()
+    pg.sql("UPDATE pgtick.setting SET paused = false")
     wait_at_gate(pg, 2)
     pg.wait("SELECT count(*) = 2 FROM pgtick.run WHERE status = 'running'")
     assert pg.sql("SELECT id FROM pgtick.run WHERE status = 'running' ORDER BY id") == [

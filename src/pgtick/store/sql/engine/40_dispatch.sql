@@ -23,13 +23,16 @@ BEGIN
                 ORDER BY lane, ready_at LIMIT 1) AS next
         )
         SELECT lane, ready_at, needs ->> 2 AS group_name,
-               count(*) FILTER (WHERE ready_at <= now) OVER () AS lanes
+               count(*) FILTER (WHERE ready_at <= now) OVER () AS lanes,
+               -- A group's lanes are one queue, in which the longest due goes first.
+               array_agg(lane) OVER queue AS queue, min(ready_at) OVER queue AS queue_from
         FROM head, LATERAL (SELECT lane::jsonb OFFSET 0) AS parsed (needs),
             format('%s/%s', needs ->> 0, needs ->> 1) AS login
         WHERE coalesce(needs ->> 3, node.name) = node.name
           AND (needs -> 4 = 'null' OR to_jsonb(node.allow) @> (needs -> 4))
           AND NOT avoid ? login
           AND NOT pgtick._leaves_copy(site, needs)
+        WINDOW queue AS (PARTITION BY needs ->> 2, CASE WHEN needs -> 2 = 'null' THEN lane END)
         ORDER BY ready_at > now,
                  CASE WHEN needs -> 2 = 'null' AND ready_at <= now
                       THEN coalesce(shares -> login, shares -> (needs ->> 0), '0')::int ELSE 0 END,
@@ -56,12 +59,15 @@ BEGIN
             UPDATE pgtick._flight
             SET state = 'taken', node_id = node.id, ticket = new_ticket, message = NULL,
                 holds = coalesce(open.group_name, holds),
-                owner = coalesce(nullif((open.lane::json ->> 0)::oid, 0), owner),
-                database = coalesce(nullif(open.lane::json ->> 1, ''), database)
+                owner = coalesce(nullif((lane::json ->> 0)::oid, 0), owner),
+                database = coalesce(nullif(lane::json ->> 1, ''), database)
             WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM pgtick._flight
-                WHERE state = 'ready' AND lane = open.lane AND ready_at BETWEEN open.ready_at AND now
-                ORDER BY ready_at LIMIT most))
+                SELECT oldest.ctid FROM unnest(open.queue) AS member, LATERAL (
+                    SELECT ctid, ready_at FROM pgtick._flight
+                    WHERE state = 'ready' AND lane = member
+                      AND ready_at BETWEEN open.queue_from AND now
+                    ORDER BY ready_at LIMIT most
+                ) AS oldest ORDER BY oldest.ready_at LIMIT most))
             RETURNING id
         ) SELECT taken || array_agg(id) INTO taken FROM given;
         ready_next := least(ready_next, (
