@@ -209,3 +209,8 @@ def test_no_password_reaches_logs_history_or_exports(pg):
     seen = [json.dumps(pg.sql(f"SELECT to_json(v) FROM pgtick.{view} v")) for view in views]
     seen += [node.log, pg.cli("export").stdout, pg.cli("show", done.job_name).stdout]
     assert [text for text in seen if marker in text] == []
+
+
+def test_a_step_that_fails_before_it_is_sent_is_on_record(live):
+    done = run(live, steps=[write("a"), {"command": "COMMIT", "transaction": "atomic"}])
+    assert step_statuses(live, done.id) == ["rolled_back", "failed"]

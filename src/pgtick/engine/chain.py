@@ -79,6 +79,8 @@ class Chain:
                 await self._try(index, step)
                 break
             except Failure as failure:
+                if self.on_record and not failure.is_recorded:  # it came before any execution
+                    attempt.records.append(self._begin(step, None, False).record(failure))
                 self._blame(failure, step)
                 if failure.is_final or (failures > step.retries and not step.ignore_error):
                     raise

@@ -175,6 +175,8 @@ class Execution:
 
     def record(self, failure: Failure | None = None, status: str = "succeeded") -> Json:
         step, source = self.step, failure or self
+        if failure:
+            failure.is_recorded = True
         return {
             "step_id": step.id,
             "name": step.name,

@@ -132,6 +132,7 @@ class Failure(Exception):
         self.exit_status = exit_status
         self.is_final = is_final or status != "failed"  # a step can neither retry nor ignore it
         self.step: str | None = None
+        self.is_recorded = False  # among the step's executions
 
 
 class Later(Exception):
