@@ -1,5 +1,8 @@
 """Which runs pruning takes, and what it costs. Old runs are written straight into the tables."""
 
+from contextlib import suppress
+
+import psycopg
 import pytest
 
 
@@ -172,3 +175,47 @@ def test_a_node_vacuums_its_queue(pg):
     pg.node()
     pg.wait("SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = '_replan'")
     assert pg.one("SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = '_plan'") == 0
+
+
+@pytest.mark.parametrize("holder", ["a query", "pg_dump"])
+def test_an_old_snapshot_does_not_pile_dead_rows_up_unless_it_is_a_dump(pg, holder):
+    pg.sql("SELECT pgtick.run_now(pgtick.schedule('a', '@yearly', 'SELECT 1'), '1 hour')")
+    snapshot = pg.connect(application_name=holder)
+    snapshot.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    pg.sql("""DO $$ BEGIN FOR n IN 1 .. 15000 LOOP
+        INSERT INTO pgtick._flight
+            (id, job_id, scheduled_at, ready_at, owner, state, database, origin)
+        VALUES (-n, 0, now(), now(), 0, 'held', '', '');
+    END LOOP; DELETE FROM pgtick._flight WHERE id < 0; END $$""")
+    pg.node()
+    size = "SELECT pg_relation_size('pgtick._flight') <= 8192"
+    if holder == "pg_dump":
+        pg.wait("SELECT vacuum_count FROM pg_stat_user_tables WHERE relname = '_flight'")
+        pg.wait("SELECT next_run_at FROM pgtick.job_status")
+        assert not pg.one("SELECT pgtick._renew('pgtick._flight', 0)")
+        assert not pg.one(size)
+    else:
+        pg.wait(size)
+    assert pg.sql("SELECT job_name, status FROM pgtick.run") == [("a", "queued")]
+    pg.sql("SELECT pgtick.run_now('a')")
+    pg.wait("SELECT last_status = 'succeeded' FROM pgtick.job_status")
+
+
+def test_writing_the_queue_afresh_loses_and_repeats_no_run(pg):
+    pg.sql("CREATE TABLE ledger (run bigint)")
+    command = "INSERT INTO ledger VALUES (current_setting('pgtick.run_id')::bigint)"
+    pg.sql("SELECT cron.schedule('20 milliseconds', %s) FROM generate_series(1, 10)", [command])
+    nodes = pg.node(), pg.node()
+    pg.connect().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    renewer, renewed = pg.connect(autocommit=True), 0
+    while renewed < 150:
+        table = ("_flight", "_plan", "_node")[renewed % 3]
+        with suppress(psycopg.errors.LockNotAvailable):
+            call = renewer.execute("SELECT pgtick._renew(%s, -1)", [f"pgtick.{table}"])
+            renewed += call.fetchone()[0]
+    pg.sql("UPDATE cron.job SET active = false")
+    pg.wait("SELECT count(*) = count(finished_at) FROM pgtick.run")
+    succeeded = pg.sql("SELECT id FROM pgtick.run WHERE status = 'succeeded' ORDER BY id")
+    assert pg.sql("SELECT run FROM ledger ORDER BY run") == succeeded != []
+    assert pg.one("SELECT max(attempt) FROM pgtick.run") == 1
+    assert not any("dead" in node.log for node in nodes)

@@ -87,6 +87,11 @@ async def vacuum(connection: Connection, table: str) -> None:
     await connection.execute(statement.format(sql.Identifier("pgtick", table)))
 
 
+async def renew(connection: Connection, table: str, most_dead: int) -> None:
+    """Write the table afresh, if a vacuum has had to leave more dead rows than this."""
+    await connection.execute("SELECT pgtick._renew(%s, %s)", [f"pgtick.{table}", most_dead])
+
+
 async def is_unconfirmed_copy(connection: Connection) -> bool:
     return bool(await value(connection, "SELECT unconfirmed_copy FROM pgtick.health"))
 

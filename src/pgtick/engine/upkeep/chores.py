@@ -10,6 +10,7 @@ from pgtick.store import alerts, chores
 from pgtick.store.chores import skipped_if_unavailable
 
 _LEAST_DEAD_ROWS = 2000
+_MOST_DEAD_ROWS = 10_000
 
 Chore = Callable[[chores.Connection], Awaitable[bool | None]]
 """Gives True if it has more to do."""
@@ -56,6 +57,8 @@ async def vacuum(state: NodeState) -> None:
                 await chores.vacuum(connection, wear.table)
                 churn_when_vacuumed[wear.table] = wear.churn
                 not_before[wear.table] = start + 20 * (time.monotonic() - start)
+                if wear.dead > (most_dead := _MOST_DEAD_ROWS + wear.live):
+                    await chores.renew(connection, wear.table, most_dead)
                 return True
         return False
 
