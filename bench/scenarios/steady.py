@@ -62,7 +62,7 @@ def old_snapshot(rig):
     yield Figure("Median lateness just before its release", late, "ms", before)
     late = load.lateness(end - window, end)
     yield Figure(f"Median lateness {2 * window} s after", late, "ms", before, ratio=at_most(1.5))
-    yield Figure(f"Dead rows {3 * window} s after", left, "", worst, ratio=at_most(0.1))
+    yield Figure(f"Dead rows {3 * window} s after", left, "", worst, limit=at_most(10_000))
 
 
 def soak(rig):
