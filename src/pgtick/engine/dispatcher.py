@@ -194,9 +194,13 @@ class Dispatcher:
             until = now
         if until > now:
             self._wakeup = self._loop.create_future()
-            # The loop's timers count whole milliseconds, and must not come early.
-            timer = self._loop.call_later(until - now + 0.0005, self.wake)
+            # The loop's timers count whole milliseconds. A node with time to spare waits out the
+            # last one before a due time by looking at the clock.
+            is_exact = until == self._agenda.earliest and until - now > _LINGER_SECONDS
+            timer = self._loop.call_later(until - now + (-0.001 if is_exact else 0.0005), self.wake)
             try:
                 await self._wakeup
             finally:
                 timer.cancel()
+            while is_exact and 0 < until - node.clock.now() < 0.003:
+                await asyncio.sleep(0)

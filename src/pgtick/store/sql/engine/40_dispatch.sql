@@ -176,7 +176,11 @@ BEGIN
             {%- for o in step_options if o.name not in ('position', 'active', 'parameters') %}
                 '{{ o.name }}', {{ "date_part('epoch', s.%s)" % o.name if o.type == 'interval' else 's.' + o.name }},
             {%- endfor %}
-                'id', s.id, 'parameters', pgtick._step_parameters(s.id)
+                'id', s.id, 'parameters', CASE
+                    WHEN s.parameters IS NOT NULL OR (
+                        SELECT true FROM pgtick._parameter
+                        WHERE step_id = s.id AND value IS NOT NULL LIMIT 1)
+                    THEN pgtick._step_parameters(s.id) END
             ) ORDER BY s.position, s.id)
             FROM pgtick._step s WHERE s.job_id = job.id AND s.active) END);
 END $$;
@@ -186,11 +190,9 @@ END $$;
 CREATE OR REPLACE FUNCTION pgtick._step_parameters(step bigint) RETURNS json
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pgtick._my_step WHERE id = step) THEN
-        RETURN NULL;
-    END IF;
-    RETURN coalesce(json_agg(value::text ORDER BY position), '[]') FROM (
+    RETURN coalesce(json_agg(value::text ORDER BY position) FILTER (WHERE value <> 'null'), '[]')
+    FROM (
         SELECT 0 AS position, parameters AS value FROM pgtick._my_step WHERE id = step
         UNION ALL SELECT position, value FROM pgtick._my_parameter WHERE step_id = step
-    ) AS executions WHERE value <> 'null';
+    ) AS executions HAVING count(*) > 0;  -- NULL if the caller cannot see the step
 END $$;
