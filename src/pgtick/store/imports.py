@@ -119,12 +119,14 @@ class Ledger:
                   AND (owner, need) NOT IN (SELECT role, capability FROM pgtick._permission)
                 LIMIT 1))
             FROM (
-                SELECT DISTINCT lane, owner, owner_name, needs FROM pgtick._job WHERE id IN (
-                    SELECT job_id FROM pgtick._import JOIN unnest(%s::text[]) AS key USING (key)
-                    WHERE source = %s)
+                -- No join: the statistics are from before these rows, and would make it quadratic.
+                SELECT DISTINCT lane, owner, owner_name, needs FROM pgtick._job
+                WHERE id = ANY (ARRAY(
+                    SELECT (SELECT job_id FROM pgtick._import WHERE key = wanted AND source = %s)
+                    FROM unnest(%s::text[]) AS wanted))
             ) AS lanes ORDER BY 1
             """,
-            [list(keys), self.source],
+            [self.source, list(keys)],
         )
         return [obstacle for (obstacle,) in rows if obstacle]
 
