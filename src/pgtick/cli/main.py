@@ -1,6 +1,7 @@
 """The `pgtick` command: finds the subcommand, and turns errors into a line or two."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterator, Mapping
 from importlib import import_module
@@ -111,6 +112,8 @@ def _root(
 
 
 def main() -> None:
+    # It warns that it cannot roll back when Ctrl-C comes in the middle of a query.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     try:

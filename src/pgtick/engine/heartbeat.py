@@ -48,7 +48,8 @@ class Heartbeat:
                 logger.error("a heartbeat failed: %s", error)
             pause = _WATCHFUL_SECONDS if peers.has_suspects or peers.has_news else _BEAT_SECONDS
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wakeup.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._wakeup.wait()
 
     async def _beat(self, control: Control, node_id: int) -> None:
         node, asked_at = self._node, time.monotonic()

@@ -1,9 +1,10 @@
 """The built-in SendMail."""
 
+import asyncio
 import base64
 import html
 import mimetypes
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import closing, suppress
 from email import policy
 from email.errors import MessageError
@@ -73,7 +74,7 @@ async def send(parameter: object, context: StepContext, credentials: Credentials
     sender, recipients, content = await in_thread(_compose, given, context)
     server = f"{given.serverhost}:{given.serverport}"
     try:
-        await _deliver(given, password, sender, recipients, content)
+        await _stoppable(_deliver(given, password, sender, recipients, content))
     except aiosmtplib.SMTPResponseException as error:
         what = getattr(error, "recipient", "the mail")
         if isinstance(error, aiosmtplib.SMTPAuthenticationError):
@@ -82,6 +83,16 @@ async def send(parameter: object, context: StepContext, credentials: Credentials
     except (aiosmtplib.SMTPException, OSError, ValueError) as error:
         raise StepError(f"cannot send mail through {server}: {error}") from None
     return StepResult()
+
+
+async def _stoppable(work: Awaitable[None]) -> None:
+    """aiosmtplib uses wait_for, which in Python 3.11 drops a cancel that comes with a reply."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.05)
 
 
 async def _deliver(
