@@ -139,8 +139,10 @@ class Loop:
         until = time.monotonic() + seconds
         nudged = asyncio.Event()
         attempt.on_nudge = nudged.set
-        with suppress(TimeoutError):
-            await attempt.wait(asyncio.wait_for(nudged.wait(), seconds))
+        # The loop's timers count whole milliseconds, and may come early.
+        while not nudged.is_set() and (left := until - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                await attempt.wait(asyncio.wait_for(nudged.wait(), left + 0.0005))
         attempt.on_nudge = None
         if attempt.nudge:
             raise Later(max(until - time.monotonic(), 0))
