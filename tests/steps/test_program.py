@@ -127,7 +127,9 @@ def test_a_grandchild_holding_the_pipe_does_not_hang_the_step(steps):
 
 def test_cancel_asks_first(steps, monkeypatch):
     monkeypatch.setattr(child, "GRACE", 30)
-    script = "trap 'touch asked; exit' TERM; touch ready; while :; do sleep 0.05; done"
+    # More than a pipe holds: it is ready only once the step has started it and reads its output.
+    started = "head -c 200000 /dev/zero; : > ready"
+    script = f"trap ': > asked; exit' TERM; {started}; while :; do sleep 0.05; done"
     parameter = {"args": ["-c", script], "cwd": str(steps.folder)}
     steps.cancel("sh", parameter, when=(steps.folder / "ready").exists)
     assert steps.listing() == ["asked", "ready"]
